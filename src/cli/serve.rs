@@ -1,0 +1,117 @@
+//! `podledger serve`: wires the parts together.
+//!
+//! Admission and the probes have threads of their own, so that no backlog delays a pod's creation. Everything that
+//! calls the API server shares the main thread, which saves the cost of passing each event between threads.
+
+use std::{
+    net::{SocketAddr, TcpListener},
+    num::NonZero,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use axum::{Router, http::StatusCode, routing::get};
+use futures::FutureExt;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::timeout,
+};
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::{
+    admission::server::Webhook,
+    cluster::{
+        Api,
+        api::Source,
+        lease::{self, Candidate},
+    },
+    janitor::Janitor,
+    metrics::{Metrics, Operation},
+    settings::Settings,
+    tls::{Keeper, Served},
+};
+
+const MAX_ADMISSION_THREADS: usize = 2;
+const RESIGN_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Only podledger's own lines: a library's could quote a pod or a Secret.
+pub fn log_as_json() {
+    let format = tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false).with_current_span(false).with_span_list(false);
+    tracing_subscriber::registry().with(format).with(Targets::new().with_target("podledger", tracing::Level::INFO)).init();
+}
+
+fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address} ({flag})"))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+fn probes(metrics: Metrics, served: Arc<Served>) -> Router {
+    const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    let ready = move || async move {
+        if served.is_ready() { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "no trusted certificate yet\n") }
+    };
+    Router::new()
+        .route("/metrics", get(move || async move { ([("content-type", OPENMETRICS)], metrics.render()) }))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+}
+
+pub async fn run(settings: Settings, source: Source) -> Result<()> {
+    log_as_json();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    };
+    let stop = stop.shared();
+
+    let (settings, metrics, served) = (Arc::new(settings), Metrics::default(), Arc::new(Served::default()));
+    let webhook_listener = listen(settings.webhook_addr, "--webhook-addr")?;
+    let probe_listener = listen(settings.metrics_addr, "--metrics-addr")?;
+    let api = super::connect(source).await?;
+    // A restarted process has its predecessor's identity, and so takes over its Lease at once.
+    let identity = format!("{}_{}", gethostname::gethostname().to_string_lossy(), webhook_listener.local_addr()?);
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), identity, mode = ?settings.mode, "starting");
+
+    let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_ADMISSION_THREADS);
+    let servers = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).thread_name("admission").enable_all().build()?;
+    let webhook = Webhook::new(settings.clone(), metrics.clone());
+    let admission = servers.spawn(webhook.clone().serve(webhook_listener, served.clone().server_config()));
+    let probes = probes(metrics.clone(), served.clone());
+    servers.spawn(async move { axum_server::from_tcp(probe_listener)?.serve(probes.into_make_service()).await });
+    tokio::spawn(Keeper::new(api.clone(), settings.clone(), metrics.clone(), served).run());
+
+    let candidate = Candidate { api, path: lease::path(&settings.namespace, &settings.name), identity, metrics };
+    let janitor = async {
+        lead(&candidate, &settings, stop.clone()).await;
+        if let Ok(Err(error)) = timeout(RESIGN_PATIENCE, candidate.resign()).await {
+            candidate.metrics.error(Operation::Lease, &error);
+        }
+        anyhow::Ok(())
+    };
+    let drain = async {
+        stop.clone().await;
+        webhook.drain().await;
+        anyhow::Ok(())
+    };
+    let result = tokio::try_join!(janitor, drain, async { admission.await?.context("admission stopped") });
+    servers.shutdown_background();
+    tracing::info!("stopped");
+    result.map(drop)
+}
+
+/// Runs the janitor whenever we hold the Lease.
+async fn lead(candidate: &Candidate, settings: &Arc<Settings>, stop: impl Future<Output = ()> + Clone) {
+    loop {
+        tokio::select! {
+            biased;
+            () = stop.clone() => return,
+            () = candidate.win() => tracing::info!("took the Lease: running the janitor"),
+        }
+        let until = async {
+            tokio::select! { () = stop.clone() => {}, () = candidate.keep() => tracing::info!("lost the Lease") }
+        };
+        Janitor::new(candidate.api.clone(), settings.clone(), candidate.metrics.clone()).run(until).await;
+    }
+}

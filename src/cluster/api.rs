@@ -1,0 +1,298 @@
+//! Calls to the API server. Each has a deadline, and every reply sets the clock.
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Method, Response, StatusCode, header};
+use http_body_util::BodyExt;
+use jiff::{SignedDuration, Timestamp, fmt::rfc2822::DateTimeParser};
+use kube::{
+    Client, Config,
+    client::Body,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::protobuf;
+use crate::{names::FIELD_MANAGER, pod::after, text};
+
+/// A little over the default timeout of other people's webhooks, so that one which fails open lets a write through.
+const DEADLINE: Duration = Duration::from_secs(12);
+const JSON: &str = "application/json";
+pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+pub const METADATA: &str = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+pub const METADATA_LIST: &str = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum ApiError {
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+    #[error("the API server did not answer in time")]
+    Timeout,
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("the API server's reply cannot be read: {0}")]
+    Unreadable(String),
+}
+
+impl ApiError {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
+    pub fn says(&self, words: &str) -> bool {
+        matches!(self, Self::Refused { message, .. } if message.contains(words))
+    }
+
+    pub fn unreadable(cause: impl std::fmt::Display) -> Self {
+        Self::Unreadable(cause.to_string())
+    }
+
+    pub fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
+        let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        Self::Unreachable(root.to_string())
+    }
+
+    pub(super) fn refused(code: u16, message: &str) -> Self {
+        // A refused pod update is followed by a diff of its spec, environment included.
+        let message = message.split("\n  core.PodSpec").next().and_then(|text| text.split("\n@@").next());
+        let message = message.and_then(|text| text::message(text.as_bytes()));
+        Self::Refused { code, message: message.map_or_else(|| format!("status {code}"), Into::into) }
+    }
+}
+
+/// Turns "not found" into `None`.
+pub fn found<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub struct Call {
+    method: Method,
+    path: String,
+    accept: &'static str,
+    content_type: &'static str,
+    body: Bytes,
+    deadline: Option<Duration>,
+}
+
+impl Call {
+    pub fn get(path: impl Into<String>) -> Self {
+        Self { method: Method::GET, path: path.into(), accept: JSON, content_type: JSON, body: Bytes::new(), deadline: None }
+    }
+
+    fn write(method: Method, path: &str, content_type: &'static str, body: &impl Serialize) -> Self {
+        let path = with_query(path, &format!("fieldManager={FIELD_MANAGER}"));
+        // Serialising fails only for maps whose keys are not text, and none is sent.
+        Self { method, content_type, body: serde_json::to_vec(body).unwrap_or_default().into(), ..Self::get(path) }
+    }
+
+    pub fn create(path: &str, object: &impl Serialize) -> Self {
+        Self::write(Method::POST, path, JSON, object)
+    }
+
+    pub fn replace(path: &str, object: &impl Serialize) -> Self {
+        Self::write(Method::PUT, path, JSON, object)
+    }
+
+    pub fn patch(path: &str, patch: &impl Serialize) -> Self {
+        Self::write(Method::PATCH, path, "application/strategic-merge-patch+json", patch)
+    }
+
+    /// Unlike a POST, this creates an object under an RBAC rule that names it.
+    pub fn apply(path: &str, object: &impl Serialize) -> Self {
+        Self::write(Method::PATCH, path, "application/apply-patch+yaml", object)
+    }
+
+    pub fn delete(path: &str, options: &impl Serialize) -> Self {
+        Self::write(Method::DELETE, path, JSON, options)
+    }
+
+    #[must_use]
+    pub fn accept(self, accept: &'static str) -> Self {
+        Self { accept, ..self }
+    }
+
+    #[must_use]
+    pub fn within(self, deadline: Duration) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+
+    #[must_use]
+    pub fn dry_run(self) -> Self {
+        Self { path: with_query(&self.path, "dryRun=All"), ..self }
+    }
+}
+
+pub fn with_query(path: &str, query: &str) -> String {
+    format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
+}
+
+/// Where the credentials come from. The default is `KUBECONFIG`, `~/.kube/config` or the pod's own account.
+#[derive(Debug, Clone, Default)]
+pub struct Source {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub deadline: Option<Duration>,
+}
+
+impl Source {
+    async fn connect(&self) -> anyhow::Result<(Client, String)> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match &self.kubeconfig {
+            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            None if self.context.is_some() => Config::from_kubeconfig(&options).await?,
+            None => Config::infer().await?,
+        };
+        // Only the caller knows whether a write is safe to repeat.
+        config.default_retry = false;
+        let server = config.cluster_url.to_string();
+        Ok((config.try_into()?, server))
+    }
+}
+
+#[derive(Clone)]
+pub struct Api(Arc<Shared>);
+
+struct Shared {
+    source: Source,
+    server: String,
+    /// With the time when it was made.
+    client: Mutex<(Client, Instant)>,
+    clock_offset_seconds: AtomicI64,
+}
+
+impl Api {
+    pub async fn connect(source: Source) -> anyhow::Result<Self> {
+        let (client, server) = source.connect().await?;
+        let client = Mutex::new((client, Instant::now()));
+        Ok(Self(Arc::new(Shared { source, server, client, clock_offset_seconds: AtomicI64::new(0) })))
+    }
+
+    fn client(&self) -> MutexGuard<'_, (Client, Instant)> {
+        self.0.client.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn server(&self) -> &str {
+        &self.0.server
+    }
+
+    pub fn default_namespace(&self) -> String {
+        self.client().0.default_namespace().to_owned()
+    }
+
+    /// The API server's time. It stamped the deletions that we time, and our own clock may be off.
+    pub fn now(&self) -> Timestamp {
+        after(Timestamp::now(), SignedDuration::from_secs(self.0.clock_offset_seconds.load(Ordering::Relaxed)))
+    }
+
+    fn set_clock(&self, reply: &Response<Body>) {
+        let date = reply.headers().get(header::DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
+        // The header is rounded down and comes late, so a small difference means nothing.
+        if let Some(date) = date.filter(|date| date.duration_since(self.now()).as_secs().abs() > 2) {
+            self.0.clock_offset_seconds.store(date.duration_since(Timestamp::now()).as_secs(), Ordering::Relaxed);
+        }
+    }
+
+    /// Drops every pooled connection, since a silent one has siblings, and reads the credentials again.
+    pub(super) async fn reconnect(&self, failed_call_began: Instant) {
+        {
+            let made_at = &mut self.client().1;
+            if *made_at > failed_call_began || made_at.elapsed() < Duration::from_secs(1) {
+                return;
+            }
+            *made_at = Instant::now();
+        }
+        match self.0.source.connect().await {
+            Ok((client, _)) => self.client().0 = client,
+            Err(error) => tracing::warn!(%error, "cannot reload the credentials"),
+        }
+    }
+
+    async fn by_deadline<T>(&self, call: &Call, work: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+        let began = Instant::now();
+        let deadline = began + call.deadline.or(self.0.source.deadline).unwrap_or(DEADLINE);
+        let result = timeout_at(deadline, work).await.unwrap_or(Err(ApiError::Timeout));
+        if matches!(result, Err(ApiError::Timeout | ApiError::Refused { code: 401, .. })) {
+            Box::pin(self.reconnect(began)).await;
+        }
+        result
+    }
+
+    async fn send(&self, call: &Call) -> Result<Body, ApiError> {
+        loop {
+            let request = http::Request::builder()
+                .method(&call.method)
+                .uri(&call.path)
+                .header(header::ACCEPT, call.accept)
+                .header(header::CONTENT_TYPE, call.content_type)
+                .header(header::USER_AGENT, concat!("podledger/", env!("CARGO_PKG_VERSION")))
+                .body(Body::from(call.body.clone()))
+                .map_err(|error| ApiError::refused(400, &format!("{}: {error}", call.path)))?;
+            let client = self.client().0.clone();
+            let reply = client.send(request).await.map_err(|error| ApiError::unreachable(&error))?;
+            self.set_clock(&reply);
+            let status = reply.status();
+            if status.is_success() {
+                return Ok(reply.into_body());
+            }
+            let pause = reply.headers().get(header::RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+            let body = collect(reply.into_body()).await?;
+            match pause.filter(|_| status == StatusCode::TOO_MANY_REQUESTS) {
+                // The request was not acted on. Waiting here keeps its slot taken, which slows the rest as well.
+                Some(seconds) => sleep(Duration::from_secs(u64::max(seconds, 1))).await,
+                None => return Err(ApiError::refused(status.as_u16(), &status_message(&body))),
+            }
+        }
+    }
+
+    /// The reply's body as a stream. The deadline covers only the wait for its head.
+    pub(super) async fn open(&self, call: Call) -> Result<Body, ApiError> {
+        self.by_deadline(&call, self.send(&call)).await
+    }
+
+    pub async fn bytes(&self, call: Call) -> Result<Bytes, ApiError> {
+        self.by_deadline(&call, async { collect(self.send(&call).await?).await }).await
+    }
+
+    pub async fn json<T: DeserializeOwned>(&self, call: Call) -> Result<T, ApiError> {
+        serde_json::from_slice(&self.bytes(call).await?).map_err(ApiError::unreadable)
+    }
+
+    pub async fn protobuf<T: prost::Message + Default>(&self, call: Call) -> Result<T, ApiError> {
+        let call = if call.accept == JSON { call.accept(PROTOBUF) } else { call };
+        T::decode(protobuf::unwrap(self.bytes(call).await?)?).map_err(ApiError::unreadable)
+    }
+}
+
+async fn collect(body: Body) -> Result<Bytes, ApiError> {
+    Ok(body.collect().await.map_err(|error| ApiError::unreachable(&error))?.to_bytes())
+}
+
+/// A refusal comes in the encoding that was asked for, or as plain text from whatever stands in front.
+pub(super) fn status_message(body: &Bytes) -> String {
+    protobuf::status_message(body.clone())
+        .or_else(|| Some(serde_json::from_slice::<kube::core::Status>(body).ok()?.message))
+        .unwrap_or_else(|| String::from_utf8_lossy(body).into())
+}

@@ -1,0 +1,119 @@
+//! Which pods are tracked, and what each one is to the engine that runs it.
+
+pub mod flyte;
+
+use compact_str::{CompactString, ToCompactString};
+use enumset::{EnumSet, EnumSetType};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+
+use crate::{
+    names::{self, label},
+    pod::wire::{self, Meta},
+    text,
+};
+
+const JOB_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+const JOB_INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Engine {
+    Flyte,
+    Generic,
+}
+
+/// The only finalizers that podledger can name in a patch: its own, and Flyte's four.
+#[derive(Debug, EnumSetType, IntoStaticStr)]
+pub enum Finalizer {
+    #[strum(serialize = "podledger.io/record")]
+    Ours,
+    #[strum(serialize = "flyte/array")]
+    OldFlyteArray,
+    #[strum(serialize = "flyte/flytek8s")]
+    OldFlyteTask,
+    #[strum(serialize = "flyte.org/finalizer-array")]
+    FlyteArray,
+    #[strum(serialize = "flyte.org/finalizer-k8s")]
+    FlyteTask,
+}
+
+pub type Finalizers = EnumSet<Finalizer>;
+
+impl Finalizer {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn on(meta: &Meta) -> Finalizers {
+        Finalizers::all().iter().filter(|finalizer| meta.has_finalizer(finalizer.name())).collect()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Identity {
+    pub engine: Engine,
+    pub run: Option<CompactString>,
+    pub step: Option<CompactString>,
+    pub index: Option<u32>,
+    pub attempt: Option<u32>,
+    pub owner_uid: Option<CompactString>,
+    pub workflow: Option<CompactString>,
+    pub task: Option<CompactString>,
+    /// How to find the pod in its FlyteWorkflow.
+    pub flyte: Option<flyte::Task>,
+}
+
+/// The pod's own wish, from `podledger.io/track`.
+pub fn opted_in(meta: &Meta) -> Option<bool> {
+    meta.label(label::TRACK)?.to_ascii_lowercase().parse().ok()
+}
+
+/// Whether a pod that arrives like this is one to track.
+pub fn is_wanted(pod: &wire::Pod, plain_flyte_tasks: bool) -> bool {
+    opted_in(&pod.metadata).unwrap_or_else(|| flyte::is_task(pod) && (plain_flyte_tasks || flyte::is_subtask(pod)))
+}
+
+/// Whether podledger has tracked this pod, whatever has been taken off it since.
+pub fn is_marked(meta: &Meta) -> bool {
+    meta.has_finalizer(names::FINALIZER) || meta.label(label::ENGINE).is_some()
+}
+
+impl Identity {
+    pub fn of(pod: &wire::Pod) -> Self {
+        flyte::identify(pod).unwrap_or_else(|| Self::generic(&pod.metadata))
+    }
+
+    fn generic(meta: &Meta) -> Self {
+        let owner = meta.controller().or(meta.owner_references.first());
+        let own = |key| meta.label(key).and_then(text::name);
+        let job_index = || wire::parse(meta.annotation(JOB_INDEX).or(meta.label(JOB_INDEX)));
+        Self {
+            engine: Engine::Generic,
+            run: own(label::RUN).or_else(|| text::name(&owner?.name)),
+            step: own(label::STEP),
+            index: wire::parse(meta.label(label::INDEX)).or_else(job_index),
+            attempt: wire::parse(meta.label(label::ATTEMPT).or(meta.annotation(JOB_INDEX_FAILURES))),
+            owner_uid: owner.and_then(|owner| text::name(&owner.uid)),
+            workflow: None,
+            task: None,
+            flyte: None,
+        }
+    }
+
+    /// The ownership labels, without those that are unknown or would be invalid.
+    pub fn labels(&self) -> impl Iterator<Item = (&'static str, CompactString)> {
+        [
+            (label::ENGINE, Some(CompactString::const_new(self.engine.into()))),
+            (label::RUN, self.run.clone()),
+            (label::STEP, self.step.clone()),
+            (label::INDEX, self.index.map(|index| index.to_compact_string())),
+            (label::ATTEMPT, self.attempt.map(|attempt| attempt.to_compact_string())),
+            (label::OWNER_UID, self.owner_uid.clone()),
+        ]
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value.filter(|value| label::is_valid(value))?)))
+    }
+}

@@ -1,0 +1,129 @@
+//! Reads ledgers a few pages at a time.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Page, Record, Series};
+use crate::{
+    cluster::{
+        Api, ApiError, Call,
+        api::{METADATA_LIST, found},
+        watch,
+    },
+    names::label,
+    pod::wire,
+};
+
+const PARALLEL_READS: usize = 4;
+const PAGES_PER_LIST: usize = 50;
+
+/// The metadata of pages, from the API server's cache: selecting by label in etcd would decode every page.
+pub(super) async fn metadata(api: &Api, namespace: Option<&str>, stem: Option<&str>, mut visit: impl FnMut(&wire::Meta)) -> Result<(), ApiError> {
+    let selector = stem.map(|stem| format!("&labelSelector={}%3D{stem}", label::RUN)).unwrap_or_default();
+    let call = Call::get(format!("{}?resourceVersion=0{selector}", super::path(namespace))).accept(METADATA_LIST);
+    watch::for_each(api, call, |page: wire::Object| visit(&page.metadata)).await
+}
+
+/// The numbers of the pages under `stem`, in order, for each namespace that has any.
+pub(super) async fn page_numbers(api: &Api, namespace: Option<&str>, stem: &str) -> Result<BTreeMap<Series, Vec<u32>>, ApiError> {
+    let mut pages = BTreeMap::<Series, Vec<u32>>::new();
+    metadata(api, namespace, Some(stem), |meta| {
+        if let Some((series, number)) = Series::of_page(meta).filter(|(series, _)| series.stem == stem) {
+            pages.entry(series).or_default().push(number);
+        }
+    })
+    .await?;
+    pages.values_mut().for_each(|numbers| numbers.sort_unstable());
+    Ok(pages)
+}
+
+/// Visits, in order, those of the pages that exist.
+pub(super) async fn pages(api: &Api, series: &Series, numbers: Vec<u32>, mut visit: impl FnMut(u32, Bytes)) -> Result<(), ApiError> {
+    let read = async |number| (number, found(api.bytes(Call::get(series.page_path(number))).await));
+    let mut pages = stream::iter(numbers).map(read).buffered(PARALLEL_READS);
+    while let Some((number, page)) = pages.next().await {
+        page?.into_iter().for_each(|text| visit(number, text));
+    }
+    Ok(())
+}
+
+/// What was spoilt by hand and could not be read.
+#[derive(Debug, Default)]
+pub struct Damage {
+    pub count: usize,
+    pub first: Option<String>,
+}
+
+impl Damage {
+    fn read_page(&mut self, text: &[u8], visit: &mut impl FnMut(Record)) {
+        let mut note = |place: &str, error: serde_json::Error| {
+            self.count += 1;
+            self.first.get_or_insert_with(|| format!("{place}: {error}"));
+        };
+        match serde_json::from_slice::<Page>(text) {
+            Err(error) => note("a page", error),
+            Ok(page) => {
+                let place = format!("{}/{}", page.metadata.namespace, page.metadata.name);
+                page.into_records().for_each(|record| record.map_or_else(|error| note(&place, error), &mut *visit));
+            }
+        }
+    }
+}
+
+/// Visits the records of one run, at a cost that does not depend on other runs.
+pub async fn run(api: &Api, namespace: Option<&str>, run: &str, mut visit: impl FnMut(Record)) -> Result<Damage, ApiError> {
+    let (stem, run) = (Series::stem_of(run), run.to_lowercase());
+    let mut listed = page_numbers(api, namespace, &stem).await?;
+    if let Some(namespace) = namespace {
+        listed.entry(Series { namespace: namespace.into(), stem }).or_default();
+    }
+    let mut damage = Damage::default();
+    let mut visit = |record: Record| {
+        if record.run.as_ref().is_some_and(|own| own.to_lowercase() == run) {
+            visit(record);
+        }
+    };
+    for (series, numbers) in listed {
+        let mut next = numbers.last().map_or(0, |last| last.wrapping_add(1));
+        pages(api, &series, numbers, |_, text| damage.read_page(&text, &mut visit)).await?;
+        // The cache may not have the newest pages yet.
+        while let Some(text) = found(api.bytes(Call::get(series.page_path(next))).await)? {
+            damage.read_page(&text, &mut visit);
+            next = next.wrapping_add(1);
+        }
+    }
+    Ok(damage)
+}
+
+/// Visits every record, in no useful order. The next pages are fetched while these are parsed.
+pub async fn all(api: &Api, namespace: Option<&str>, mut visit: impl FnMut(Record)) -> Result<Damage, ApiError> {
+    #[derive(Deserialize)]
+    struct List<'a> {
+        metadata: ListMeta,
+        #[serde(borrow)]
+        items: Vec<&'a RawValue>,
+    }
+    #[derive(Deserialize)]
+    struct ListMeta {
+        r#continue: Option<String>,
+    }
+    let fetch = |token: &str| {
+        let (api, path) = (api.clone(), format!("{}?limit={PAGES_PER_LIST}&continue={token}", super::path(namespace)));
+        tokio::spawn(async move { api.bytes(Call::get(path)).await })
+    };
+    let mut damage = Damage::default();
+    let mut next = Some(fetch(""));
+    while let Some(reply) = next {
+        let text = reply.await.map_err(ApiError::unreadable)??;
+        let list: List = serde_json::from_slice(&text).map_err(ApiError::unreadable)?;
+        next = list.metadata.r#continue.filter(|token| !token.is_empty()).map(|token| fetch(&token));
+        for page in list.items {
+            damage.read_page(page.get().as_bytes(), &mut visit);
+        }
+    }
+    Ok(damage)
+}

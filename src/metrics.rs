@@ -1,0 +1,231 @@
+//! Prometheus metrics. Every label has a fixed set of values, except the namespace, which is capped.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Display,
+    ops::Deref,
+    sync::{Arc, Mutex, PoisonError, atomic::AtomicU64},
+    time::{Duration, Instant},
+};
+
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::{Metric, Registry},
+};
+use strum::{IntoStaticStr, VariantArray};
+
+const MAX_NAMESPACES: usize = 1000;
+const OTHER: &str = "Other";
+/// Reasons are an open set that a pod's author can add to.
+const REASONS: [&str; 31] = [
+    "Completed",
+    "ContainerCannotRun",
+    "ContainerStatusUnknown",
+    "CrashLoopBackOff",
+    "CreateContainerConfigError",
+    "DeadlineExceeded",
+    "Deleted",
+    "DeletionByGCPControllerManager",
+    "DeletionByPodGC",
+    "DeletionByTaintManager",
+    "ErrImagePull",
+    "Error",
+    "Evicted",
+    "EvictionByEvictionAPI",
+    "ImagePullBackOff",
+    "NodeAffinity",
+    "NodeLost",
+    "NodeRemoval",
+    "NodeShutdown",
+    "OOMKilled",
+    "OutOfcpu",
+    "OutOfmemory",
+    "Preempting",
+    "PreemptionByScheduler",
+    "StartError",
+    "StorageLimit",
+    "TaskError",
+    "Terminated",
+    "TerminationByKubelet",
+    "UnexpectedAdmissionError",
+    "Unschedulable",
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Operation {
+    Admit,
+    Adopt,
+    Certificate,
+    Event,
+    Lease,
+    Parse,
+    Prune,
+    Read,
+    Record,
+    Release,
+    Watch,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum PodState {
+    Running,
+    /// Waiting for its kubelet.
+    Terminating,
+    /// Waiting for propeller to save its result.
+    Held,
+    Recording,
+    Releasing,
+    /// An old finished pod that nothing waits for.
+    Backfill,
+    /// Recorded, and kept by Flyte's finalizer while propeller needs it.
+    LeftToFlyte,
+    Done,
+}
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+type WithNamespace = Vec<(&'static str, String)>;
+type Seconds = Gauge<f64, AtomicU64>;
+
+#[derive(Clone)]
+pub struct Metrics(Arc<Instruments>);
+
+pub struct Instruments {
+    registry: Registry,
+    outcomes: Family<WithNamespace, Counter>,
+    preempted_seconds: Family<WithNamespace, Counter>,
+    errors: Family<Labels<1>, Counter>,
+    pods: Vec<Gauge>,
+    pub release_seconds: Histogram,
+    pub oldest_blocked_seconds: Seconds,
+    pub admission_seconds: Histogram,
+    pub injected: Counter,
+    pub adopted: Counter,
+    pub rebased: Counter,
+    pub unguarded: Counter,
+    pub finalizers_lost: Counter,
+    pub flyte_finalizers_removed: Counter,
+    pub holds_expired: Counter,
+    pub is_leader: Gauge,
+    pub certificate_expiry: Gauge,
+    pub ledger_bytes: Gauge,
+    pub ledger_history_seconds: Gauge,
+    pub pruned_runs: Counter,
+    namespaces: Mutex<HashSet<String>>,
+    last_logged: Mutex<HashMap<Operation, Instant>>,
+}
+
+impl Deref for Metrics {
+    type Target = Instruments;
+
+    fn deref(&self) -> &Instruments {
+        &self.0
+    }
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn add_new<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    add(registry, name, help, M::default())
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::with_prefix("podledger");
+        let r = &mut registry;
+        let pods: Family<Labels<1>, Gauge> = add_new(r, "pods", "Tracked pods by what they wait for");
+        let errors: Family<Labels<1>, Counter> = add_new(r, "errors", "Failed operations");
+        // A series that starts at its first error would hide that error from `increase`.
+        for operation in Operation::VARIANTS {
+            errors.get_or_create_owned(&[("operation", operation.into())]);
+        }
+        let release_buckets = [0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 1.5, 2.5, 5.0, 15.0, 60.0, 300.0];
+        let admission_buckets = [0.0001, 0.00025, 0.0005, 0.001, 0.002, 0.005, 0.025, 0.1, 0.5, 2.0];
+        Self(Arc::new(Instruments {
+            errors,
+            pods: PodState::VARIANTS.iter().map(|state| pods.get_or_create_owned(&[("state", state.into())])).collect(),
+            outcomes: add_new(r, "outcomes", "Records written"),
+            preempted_seconds: add_new(r, "preempted_seconds", "Running time of the pods that were preempted"),
+            release_seconds: add(r, "release_seconds", "Time from a pod's being free to go until its release", Histogram::new(release_buckets)),
+            oldest_blocked_seconds: add_new(r, "oldest_blocked_seconds", "The longest that a pod has now been waiting for podledger"),
+            admission_seconds: add(r, "admission_seconds", "Time to answer an admission request", Histogram::new(admission_buckets)),
+            injected: add_new(r, "injected_pods", "Pods given the finalizer by the webhook"),
+            adopted: add_new(r, "adopted_pods", "Pods given the finalizer after they missed the webhook"),
+            rebased: add_new(r, "guarded_writes", "Writes of propeller's that were rebased onto the live pod"),
+            unguarded: add_new(r, "unguarded_pods", "Flyte pods created by an account that the guard does not cover"),
+            finalizers_lost: add_new(r, "lost_finalizers", "Unrecorded pods whose finalizer someone else removed"),
+            flyte_finalizers_removed: add_new(r, "flyte_freed_pods", "Pods freed from Flyte's finalizers"),
+            holds_expired: add_new(r, "expired_holds", "Pods let go at the cap before propeller had saved their result"),
+            is_leader: add_new(r, "leader", "1 on the replica that runs the janitor"),
+            certificate_expiry: add_new(r, "certificate_expiry_timestamp_seconds", "When the served certificate expires"),
+            ledger_bytes: add_new(r, "ledger_bytes", "The size of all ledgers"),
+            ledger_history_seconds: add_new(r, "ledger_history_seconds", "The retention, or the age of the youngest run that the last pass pruned for size"),
+            pruned_runs: add_new(r, "pruned_runs", "Runs whose records were pruned"),
+            namespaces: Mutex::default(),
+            last_logged: Mutex::default(),
+            registry,
+        }))
+    }
+}
+
+impl Instruments {
+    pub fn pods(&self, state: PodState) -> &Gauge {
+        &self.pods[state as usize]
+    }
+
+    /// Zeroes what only the janitor reports, so that sums over replicas count nothing twice.
+    pub fn clear_janitor_gauges(&self) {
+        for gauge in self.pods.iter().chain([&self.is_leader, &self.ledger_bytes, &self.ledger_history_seconds]) {
+            gauge.set(0);
+        }
+        self.oldest_blocked_seconds.set(0.0);
+    }
+
+    pub fn outcome(&self, namespace: &str, engine: &str, outcome: &str, reason: &str, lost_seconds: u64) {
+        let mut namespaces = self.namespaces.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_named = namespaces.contains(namespace) || (namespaces.len() < MAX_NAMESPACES && namespaces.insert(namespace.into()));
+        let mut labels = vec![("namespace", if is_named { namespace } else { OTHER }.to_owned())];
+        self.preempted_seconds.get_or_create(&labels).inc_by(lost_seconds);
+        let reason = if REASONS.contains(&reason) { reason } else { OTHER };
+        labels.extend([("engine", engine.into()), ("outcome", outcome.into()), ("reason", reason.into())]);
+        self.outcomes.get_or_create(&labels).inc();
+    }
+
+    /// Counts every failure, and logs one a second for each operation.
+    pub fn error(&self, operation: Operation, error: &dyn Display) {
+        let name: &'static str = operation.into();
+        self.errors.get_or_create(&[("operation", name)]).inc();
+        let mut last_logged = self.last_logged.lock().unwrap_or_else(PoisonError::into_inner);
+        if last_logged.get(&operation).is_none_or(|at| at.elapsed() >= Duration::from_secs(1)) {
+            last_logged.insert(operation, Instant::now());
+            tracing::error!(operation = name, error = %crate::text::inert(&error.to_string()), "operation failed");
+        }
+    }
+
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pods_cannot_grow_the_series_without_bound() {
+        let metrics = Metrics::default();
+        for n in 0..3000 {
+            metrics.outcome(&format!("team-{n}"), "generic", "Failed", &format!("made\"up\n{n}"), 0);
+        }
+        let text = metrics.render();
+        assert_eq!(text.lines().filter(|line| line.starts_with("podledger_outcomes_total")).count(), MAX_NAMESPACES + 1);
+        assert!(!text.contains("made"));
+    }
+}

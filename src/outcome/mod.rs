@@ -1,0 +1,51 @@
+//! How a pod ended: a pure function of what was seen of the pod, its node and the clock.
+
+mod classify;
+mod history;
+
+use compact_str::CompactString;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+pub use self::{
+    classify::{Progress, classify},
+    history::History,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Display, EnumString, IntoStaticStr, VariantArray)]
+#[strum(ascii_case_insensitive)]
+pub enum Outcome {
+    Succeeded,
+    Failed,
+    Preempted,
+    Aborted,
+}
+
+impl Outcome {
+    /// Whether the work came to a result of its own, which its engine may still want to read.
+    pub fn is_own(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+/// The reasons that podledger gives where Kubernetes gives none.
+pub mod reason {
+    pub const COMPLETED: &str = "Completed";
+    pub const ERROR: &str = "Error";
+    pub const STORAGE_LIMIT: &str = "StorageLimit";
+    pub const TASK_ERROR: &str = "TaskError";
+    pub const NODE_LOST: &str = "NodeLost";
+    pub const NODE_REMOVAL: &str = "NodeRemoval";
+    pub const DELETED: &str = "Deleted";
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub reason: CompactString,
+    pub message: Option<Box<str>>,
+    /// No kubelet confirmed this ending, so it holds only if the pod as seen is still the live one.
+    pub is_presumed: bool,
+}
