@@ -150,20 +150,46 @@ impl Default for Metrics {
             pods: PodState::VARIANTS.iter().map(|state| pods.get_or_create_owned(&[("state", state.into())])).collect(),
             outcomes: add_new(r, "outcomes", "Records written"),
             preempted_seconds: add_new(r, "preempted_seconds", "Running time of the pods that were preempted"),
-            release_seconds: add(r, "release_seconds", "Time from a pod's being free to go until its release", Histogram::new(release_buckets)),
-            oldest_blocked_seconds: add_new(r, "oldest_blocked_seconds", "The longest that a pod has now been waiting for podledger"),
-            admission_seconds: add(r, "admission_seconds", "Time to answer an admission request", Histogram::new(admission_buckets)),
+            release_seconds: add(
+                r,
+                "release_seconds",
+                "Time from a pod's being free to go until its release",
+                Histogram::new(release_buckets),
+            ),
+            oldest_blocked_seconds: add_new(
+                r,
+                "oldest_blocked_seconds",
+                "The longest that a pod has now been waiting for podledger",
+            ),
+            admission_seconds: add(
+                r,
+                "admission_seconds",
+                "Time to answer an admission request",
+                Histogram::new(admission_buckets),
+            ),
             injected: add_new(r, "injected_pods", "Pods given the finalizer by the webhook"),
             adopted: add_new(r, "adopted_pods", "Pods given the finalizer after they missed the webhook"),
             rebased: add_new(r, "guarded_writes", "Writes of propeller's that were rebased onto the live pod"),
             unguarded: add_new(r, "unguarded_pods", "Flyte pods created by an account that the guard does not cover"),
             finalizers_lost: add_new(r, "lost_finalizers", "Unrecorded pods whose finalizer someone else removed"),
             flyte_finalizers_removed: add_new(r, "flyte_freed_pods", "Pods freed from Flyte's finalizers"),
-            holds_expired: add_new(r, "expired_holds", "Pods let go at the cap before propeller had saved their result"),
+            holds_expired: add_new(
+                r,
+                "expired_holds",
+                "Pods let go at the cap before propeller had saved their result",
+            ),
             is_leader: add_new(r, "leader", "1 on the replica that runs the janitor"),
-            certificate_expiry: add_new(r, "certificate_expiry_timestamp_seconds", "When the served certificate expires"),
+            certificate_expiry: add_new(
+                r,
+                "certificate_expiry_timestamp_seconds",
+                "When the served certificate expires",
+            ),
             ledger_bytes: add_new(r, "ledger_bytes", "The size of all ledgers"),
-            ledger_history_seconds: add_new(r, "ledger_history_seconds", "The retention, or the age of the youngest run that the last pass pruned for size"),
+            ledger_history_seconds: add_new(
+                r,
+                "ledger_history_seconds",
+                "The retention, or the age of the youngest run that the last pass pruned for size",
+            ),
             pruned_runs: add_new(r, "pruned_runs", "Runs whose records were pruned"),
             namespaces: Mutex::default(),
             last_logged: Mutex::default(),
@@ -187,7 +213,8 @@ impl Instruments {
 
     pub fn outcome(&self, namespace: &str, engine: &str, outcome: &str, reason: &str, lost_seconds: u64) {
         let mut namespaces = self.namespaces.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_named = namespaces.contains(namespace) || (namespaces.len() < MAX_NAMESPACES && namespaces.insert(namespace.into()));
+        let is_named = namespaces.contains(namespace)
+            || (namespaces.len() < MAX_NAMESPACES && namespaces.insert(namespace.into()));
         let mut labels = vec![("namespace", if is_named { namespace } else { OTHER }.to_owned())];
         self.preempted_seconds.get_or_create(&labels).inc_by(lost_seconds);
         let reason = if REASONS.contains(&reason) { reason } else { OTHER };
@@ -225,7 +252,10 @@ mod tests {
             metrics.outcome(&format!("team-{n}"), "generic", "Failed", &format!("made\"up\n{n}"), 0);
         }
         let text = metrics.render();
-        assert_eq!(text.lines().filter(|line| line.starts_with("podledger_outcomes_total")).count(), MAX_NAMESPACES + 1);
+        assert_eq!(
+            text.lines().filter(|line| line.starts_with("podledger_outcomes_total")).count(),
+            MAX_NAMESPACES + 1
+        );
         assert!(!text.contains("made"));
     }
 }

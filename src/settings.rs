@@ -1,6 +1,6 @@
 //! The server's settings. Their defaults are the chart's.
 
-use std::{net::SocketAddr, str::FromStr, time::Duration};
+use std::{ffi::OsString, net::SocketAddr, str::FromStr, time::Duration};
 
 use bytesize::ByteSize;
 use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser};
@@ -39,7 +39,13 @@ pub struct Settings {
     #[arg(long, env = "PODLEDGER_FLYTE_GUARD", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
     pub flyte_guard: bool,
     /// Propeller's accounts, as NAME or NAMESPACE:NAME, where * matches anything
-    #[arg(long, env = "PODLEDGER_FLYTE_SERVICE_ACCOUNTS", value_delimiter = ',', default_value = "flytepropeller,*flyte-binary*", value_name = "ACCOUNTS")]
+    #[arg(
+        long,
+        env = "PODLEDGER_FLYTE_SERVICE_ACCOUNTS",
+        value_delimiter = ',',
+        default_value = "flytepropeller,*flyte-binary*",
+        value_name = "ACCOUNTS"
+    )]
     pub flyte_service_accounts: Vec<Account>,
     /// Track ordinary Flyte task pods as well as map subtasks
     #[arg(long, env = "PODLEDGER_FLYTE_PLAIN_TASKS", default_value = "false", num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
@@ -89,10 +95,18 @@ impl Settings {
             && (self.track_namespaces.is_empty() || self.track_namespaces.iter().any(|tracked| tracked == namespace))
     }
 
-    /// What a server started with no flags and no environment would use.
-    pub fn defaults() -> Result<Self, clap::Error> {
+    pub fn is_propeller(&self, username: &str) -> bool {
+        self.flyte_service_accounts.iter().any(|account| account.matches(username))
+    }
+
+    pub fn secret_name(&self) -> String {
+        self.cert_secret.clone().unwrap_or_else(|| format!("{}-tls", self.name))
+    }
+
+    /// What a server started with these flags and no environment would use.
+    pub fn parse(flags: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> Result<Self, clap::Error> {
         let command = Self::augment_args(clap::Command::new("serve")).mut_args(|argument| argument.env(None));
-        clap::FromArgMatches::from_arg_matches(&command.try_get_matches_from(["serve"])?)
+        clap::FromArgMatches::from_arg_matches(&command.no_binary_name(true).try_get_matches_from(flags)?)
     }
 }
 
@@ -107,7 +121,8 @@ impl FromStr for Account {
         let text = text.trim().to_ascii_lowercase().replace('/', ":");
         let text = text.strip_prefix("system:serviceaccount:").unwrap_or(&text);
         let (namespace, name) = text.split_once(':').unwrap_or(("*", text));
-        let is_pattern = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_alphanumeric() || b"-.*".contains(&it));
+        let is_pattern =
+            |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_alphanumeric() || b"-.*".contains(&it));
         if !is_pattern(namespace) || !is_pattern(name) {
             return Err("expected NAME or NAMESPACE:NAME, where * matches anything");
         }
@@ -140,7 +155,11 @@ pub fn duration(text: &str) -> Result<SignedDuration, String> {
 }
 
 fn size(text: &str) -> Result<ByteSize, &'static str> {
-    text.trim().parse().ok().filter(|size: &ByteSize| size.0 > 0).ok_or("expected a size above zero, such as 64Mi or 1Gi")
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|size: &ByteSize| size.0 > 0)
+        .ok_or("expected a size above zero, such as 64Mi or 1Gi")
 }
 
 #[cfg(test)]
@@ -168,6 +187,8 @@ mod tests {
         assert_eq!(duration(" 10M\r\n"), Ok(SignedDuration::from_mins(10)));
         assert_eq!(size(" 64 mib "), Ok(ByteSize::mib(64)));
         assert_eq!(object_name(" Team-A\r").as_deref(), Ok("team-a"));
-        assert!(duration("10").is_err() && duration("0s").is_err() && size("0").is_err() && object_name("../x").is_err());
+        assert!(
+            duration("10").is_err() && duration("0s").is_err() && size("0").is_err() && object_name("../x").is_err()
+        );
     }
 }

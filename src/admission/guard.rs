@@ -23,8 +23,10 @@ pub struct Set {
 pub fn guard(written: Sections, live: Sections) -> serde_json::Result<Option<Vec<Set>>> {
     let (written_meta, live_meta) = (written.metadata()?, live.metadata()?);
     let flytes = |meta| Finalizer::on(meta) - Finalizer::Ours;
-    let is_stale = !written_meta.resource_version.is_empty() && written_meta.resource_version != live_meta.resource_version;
-    let is_finalizing = written_meta.finalizers != live_meta.finalizers || (is_stale && flytes(&written_meta).is_empty());
+    let is_stale =
+        !written_meta.resource_version.is_empty() && written_meta.resource_version != live_meta.resource_version;
+    let is_finalizing =
+        written_meta.finalizers != live_meta.finalizers || (is_stale && flytes(&written_meta).is_empty());
     let is_same_pod = written_meta.uid.is_empty() || written_meta.uid == live_meta.uid;
     if !is_finalizing || !is_same_pod || !engine::is_marked(&live_meta) {
         return Ok(None);

@@ -64,7 +64,11 @@ impl Sections<'_> {
     }
 
     fn pod(self) -> serde_json::Result<wire::Pod> {
-        Ok(wire::Pod { metadata: self.metadata()?, spec: serde_json::from_str(self.spec.get())?, status: wire::PodStatus::default() })
+        Ok(wire::Pod {
+            metadata: self.metadata()?,
+            spec: serde_json::from_str(self.spec.get())?,
+            status: wire::PodStatus::default(),
+        })
     }
 }
 
@@ -85,11 +89,12 @@ fn patch_for(request: &Request, settings: &Settings, metrics: &Metrics) -> serde
     fn encode(patch: Option<impl Serialize>) -> serde_json::Result<Option<Vec<u8>>> {
         patch.as_ref().map(serde_json::to_vec).transpose()
     }
-    let is_pod = request.kind.as_ref().is_none_or(|kind| kind.name == "Pod") && request.sub_resource.as_deref().is_none_or(str::is_empty);
+    let is_pod = request.kind.as_ref().is_none_or(|kind| kind.name == "Pod")
+        && request.sub_resource.as_deref().is_none_or(str::is_empty);
     if !is_pod || settings.mode == Mode::Observe || !settings.covers(&request.namespace) {
         return Ok(None);
     }
-    let is_propeller = || settings.flyte_service_accounts.iter().any(|account| account.matches(&request.user_info.name));
+    let is_propeller = || settings.is_propeller(&request.user_info.name);
     let is_real = request.dry_run != Some(true);
     let required = |field| move || serde_json::Error::missing_field(field);
     match &*request.operation {

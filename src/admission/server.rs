@@ -95,7 +95,13 @@ impl Refusal {
 
 impl Webhook {
     pub fn new(settings: Arc<Settings>, metrics: Metrics) -> Arc<Self> {
-        Arc::new(Self { settings, metrics, shared_bytes: Semaphore::new(SHARED_BYTES), is_draining: AtomicBool::new(false), handle: Handle::new() })
+        Arc::new(Self {
+            settings,
+            metrics,
+            shared_bytes: Semaphore::new(SHARED_BYTES),
+            is_draining: AtomicBool::new(false),
+            handle: Handle::new(),
+        })
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener, tls: Arc<rustls::ServerConfig>) -> io::Result<()> {

@@ -1,3 +1,112 @@
+//! The command line: the server, and a client that follows kubectl's conventions.
+
+mod doctor;
+mod explain;
+mod failure;
+mod installation;
+mod live;
+mod outcomes;
+mod output;
+mod release;
 mod serve;
-pub fn main() -> std::process::ExitCode { todo!() }
-async fn connect(source: crate::cluster::api::Source) -> anyhow::Result<crate::cluster::Api> { todo!() }
+mod session;
+mod status;
+mod uninstall;
+
+use std::{
+    io::{self, BufWriter, Write},
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::session::{Session, Target};
+use crate::settings::Settings;
+
+/// Records how every tracked pod ended before the pod disappears
+#[derive(Parser)]
+#[command(name = "podledger", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Client(Client),
+    /// Run the webhook and the janitor
+    Serve(Box<Settings>),
+    /// Print a completion script for a shell
+    #[command(alias = "completions")]
+    Completion {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Subcommand)]
+enum Client {
+    /// List the records of how pods ended
+    Outcomes(outcomes::Options),
+    /// Sum up one run, or list recent runs
+    Status(status::Options),
+    /// Say how a pod ended, or why it is still there
+    Explain(explain::Options),
+    /// Check the installation and look for stuck pods; changes nothing
+    Doctor(doctor::Options),
+    /// Take podledger's finalizer off pods, recording those that have ended
+    Release(release::Options),
+    /// Remove the webhooks, stop the janitors and release every pod, as `helm uninstall` does first
+    Uninstall(uninstall::Options),
+}
+
+impl Client {
+    async fn run(self, session: &Session, out: &mut dyn Write) -> Result<ExitCode> {
+        match self {
+            Self::Doctor(options) => return doctor::run(session, &options, out).await,
+            Self::Outcomes(options) => outcomes::run(session, &options, out).await,
+            Self::Status(options) => status::run(session, &options, out).await,
+            Self::Explain(options) => explain::run(session, &options, out).await,
+            Self::Release(options) => release::run(session, &options, out).await,
+            Self::Uninstall(options) => uninstall::run(session, &options, out).await,
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}
+
+async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout());
+    let code = match command {
+        Command::Serve(settings) => serve::run(*settings, &target).await.map(|()| ExitCode::SUCCESS)?,
+        Command::Completion { shell } => {
+            // The generator panics if a write fails, as one to a closed pipe does.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "podledger", &mut script);
+            out.write_all(&script).map(|()| ExitCode::SUCCESS)?
+        }
+        Command::Client(client) => {
+            let session = Session::open(&target).await?;
+            client.run(&session, &mut out).await.map_err(|error| failure::explain(error, &session.api))?
+        }
+    };
+    out.flush()?;
+    Ok(code)
+}
+
+pub fn main() -> ExitCode {
+    let matches = Cli::command().bin_name(output::program()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
+        Ok(code) => code,
+        Err(error) if failure::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::tell(&format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}

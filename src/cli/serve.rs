@@ -19,13 +19,10 @@ use tokio::{
 };
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
+use super::session::Target;
 use crate::{
     admission::server::Webhook,
-    cluster::{
-        Api,
-        api::Source,
-        lease::{self, Candidate},
-    },
+    cluster::lease::{self, Candidate},
     janitor::Janitor,
     metrics::{Metrics, Operation},
     settings::Settings,
@@ -36,9 +33,17 @@ const MAX_ADMISSION_THREADS: usize = 2;
 const RESIGN_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Only podledger's own lines: a library's could quote a pod or a Secret.
-pub fn log_as_json() {
-    let format = tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false).with_current_span(false).with_span_list(false);
-    tracing_subscriber::registry().with(format).with(Targets::new().with_target("podledger", tracing::Level::INFO)).init();
+fn log_as_json() {
+    let format = tracing_subscriber::fmt::layer()
+        .json()
+        .flatten_event(true)
+        .with_target(false)
+        .with_current_span(false)
+        .with_span_list(false);
+    tracing_subscriber::registry()
+        .with(format)
+        .with(Targets::new().with_target("podledger", tracing::Level::INFO))
+        .init();
 }
 
 fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
@@ -50,7 +55,11 @@ fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
 fn probes(metrics: Metrics, served: Arc<Served>) -> Router {
     const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     let ready = move || async move {
-        if served.is_ready() { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "no trusted certificate yet\n") }
+        if served.is_ready() {
+            (StatusCode::OK, "ok\n")
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, "no trusted certificate yet\n")
+        }
     };
     Router::new()
         .route("/metrics", get(move || async move { ([("content-type", OPENMETRICS)], metrics.render()) }))
@@ -58,7 +67,7 @@ fn probes(metrics: Metrics, served: Arc<Served>) -> Router {
         .route("/readyz", get(ready))
 }
 
-pub async fn run(settings: Settings, source: Source) -> Result<()> {
+pub async fn run(settings: Settings, target: &Target) -> Result<()> {
     log_as_json();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = async move {
@@ -69,15 +78,19 @@ pub async fn run(settings: Settings, source: Source) -> Result<()> {
     let (settings, metrics, served) = (Arc::new(settings), Metrics::default(), Arc::new(Served::default()));
     let webhook_listener = listen(settings.webhook_addr, "--webhook-addr")?;
     let probe_listener = listen(settings.metrics_addr, "--metrics-addr")?;
-    let api = super::connect(source).await?;
+    let api = target.connect(None).await?;
     // A restarted process has its predecessor's identity, and so takes over its Lease at once.
     let identity = format!("{}_{}", gethostname::gethostname().to_string_lossy(), webhook_listener.local_addr()?);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), identity, mode = ?settings.mode, "starting");
 
     let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_ADMISSION_THREADS);
-    let servers = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).thread_name("admission").enable_all().build()?;
+    let servers = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_name("admission")
+        .enable_all()
+        .build()?;
     let webhook = Webhook::new(settings.clone(), metrics.clone());
-    let admission = servers.spawn(webhook.clone().serve(webhook_listener, served.clone().server_config()));
+    let admission = servers.spawn(webhook.clone().serve(webhook_listener, served.clone().server_config()?));
     let probes = probes(metrics.clone(), served.clone());
     servers.spawn(async move { axum_server::from_tcp(probe_listener)?.serve(probes.into_make_service()).await });
     tokio::spawn(Keeper::new(api.clone(), settings.clone(), metrics.clone(), served).run());

@@ -95,11 +95,20 @@ pub struct Call {
     content_type: &'static str,
     body: Bytes,
     deadline: Option<Duration>,
+    as_user: Option<String>,
 }
 
 impl Call {
     pub fn get(path: impl Into<String>) -> Self {
-        Self { method: Method::GET, path: path.into(), accept: JSON, content_type: JSON, body: Bytes::new(), deadline: None }
+        Self {
+            method: Method::GET,
+            path: path.into(),
+            accept: JSON,
+            content_type: JSON,
+            body: Bytes::new(),
+            deadline: None,
+            as_user: None,
+        }
     }
 
     fn write(method: Method, path: &str, content_type: &'static str, body: &impl Serialize) -> Self {
@@ -137,6 +146,11 @@ impl Call {
     #[must_use]
     pub fn within(self, deadline: Duration) -> Self {
         Self { deadline: Some(deadline), ..self }
+    }
+
+    #[must_use]
+    pub fn as_user(self, user: String) -> Self {
+        Self { as_user: Some(user), ..self }
     }
 
     #[must_use]
@@ -230,7 +244,11 @@ impl Api {
         }
     }
 
-    async fn by_deadline<T>(&self, call: &Call, work: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    async fn by_deadline<T>(
+        &self,
+        call: &Call,
+        work: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, ApiError> {
         let began = Instant::now();
         let deadline = began + call.deadline.or(self.0.source.deadline).unwrap_or(DEADLINE);
         let result = timeout_at(deadline, work).await.unwrap_or(Err(ApiError::Timeout));
@@ -242,7 +260,10 @@ impl Api {
 
     async fn send(&self, call: &Call) -> Result<Body, ApiError> {
         loop {
-            let request = http::Request::builder()
+            let request = call
+                .as_user
+                .iter()
+                .fold(http::Request::builder(), |request, user| request.header("impersonate-user", user))
                 .method(&call.method)
                 .uri(&call.path)
                 .header(header::ACCEPT, call.accept)
@@ -257,7 +278,8 @@ impl Api {
             if status.is_success() {
                 return Ok(reply.into_body());
             }
-            let pause = reply.headers().get(header::RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+            let pause =
+                reply.headers().get(header::RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
             let body = collect(reply.into_body()).await?;
             match pause.filter(|_| status == StatusCode::TOO_MANY_REQUESTS) {
                 // The request was not acted on. Waiting here keeps its slot taken, which slows the rest as well.

@@ -27,7 +27,9 @@ pub fn holder(lease: &Lease, now: Timestamp) -> Option<&str> {
     let spec = lease.spec.as_ref()?;
     let term = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
     let renewed = spec.renew_time.as_ref()?.0;
-    spec.holder_identity.as_deref().filter(|name| !name.is_empty() && now < after(renewed, term) && renewed < after(now, term))
+    spec.holder_identity
+        .as_deref()
+        .filter(|name| !name.is_empty() && now < after(renewed, term) && renewed < after(now, term))
 }
 
 pub struct Candidate {
@@ -75,10 +77,13 @@ impl Candidate {
     }
 
     async fn claim(&self) -> Result<bool, ApiError> {
-        let mut lease: Lease = if let Some(lease) = found(self.api.json(Call::get(&self.path).within(DEADLINE)).await)? {
+        let mut lease: Lease = if let Some(lease) = found(self.api.json(Call::get(&self.path).within(DEADLINE)).await)?
+        {
             lease
         } else {
-            self.api.json(Call::apply(&self.path, &json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}))).await?
+            self.api
+                .json(Call::apply(&self.path, &json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"})))
+                .await?
         };
         let now = self.api.now();
         if holder(&lease, now).is_some_and(|holder| holder != self.identity) {

@@ -15,7 +15,8 @@ pub const WEBHOOK_CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1/
 
 /// The path of a kind of object in one namespace, or in all.
 pub fn collection(prefix: &str, namespace: Option<&str>, plural: &str) -> String {
-    namespace.map_or_else(|| format!("{prefix}/{plural}"), |namespace| format!("{prefix}/namespaces/{namespace}/{plural}"))
+    namespace
+        .map_or_else(|| format!("{prefix}/{plural}"), |namespace| format!("{prefix}/namespaces/{namespace}/{plural}"))
 }
 
 /// The wait after so many failures in a row: doubling from 100 ms.

@@ -80,7 +80,9 @@ pub(super) enum ListDecoder {
     #[default]
     BeforeMagic,
     InEnvelope,
-    InList { bytes_left: usize },
+    InList {
+        bytes_left: usize,
+    },
 }
 
 fn invalid(what: &str) -> io::Error {
@@ -126,7 +128,8 @@ impl Decoder for ListDecoder {
             input.advance(head);
             let field = input.split_to(length).freeze();
             if let Self::InList { bytes_left } = self {
-                *bytes_left = bytes_left.checked_sub(head + length).ok_or_else(|| invalid("an item overruns the list"))?;
+                *bytes_left =
+                    bytes_left.checked_sub(head + length).ok_or_else(|| invalid("an item overruns the list"))?;
                 match tag {
                     FIRST_FIELD => return Ok(Some(ListPart::Version(ListMeta::decode(field)?.resource_version))),
                     SECOND_FIELD => return Ok(Some(ListPart::Item(field))),
@@ -158,7 +161,8 @@ mod tests {
     }
 
     fn list(items: &[Vec<u8>]) -> Vec<u8> {
-        let parts: Vec<_> = [field(1, &field(2, b"7"))].into_iter().chain(items.iter().map(|item| field(2, item))).collect();
+        let parts: Vec<_> =
+            [field(1, &field(2, b"7"))].into_iter().chain(items.iter().map(|item| field(2, item))).collect();
         [MAGIC, &field(1, b"type"), &field(2, &parts.concat())].concat()
     }
 

@@ -155,7 +155,9 @@ impl Follower {
     async fn list(&mut self) -> Result<String, ApiError> {
         let call = match self.feed {
             // The API server's cache is far cheaper than etcd, but could take us back behind what we have seen.
-            Feed::Objects(path) if !self.has_listed => Call::get(with_query(path, "resourceVersion=0")).accept(PROTOBUF),
+            Feed::Objects(path) if !self.has_listed => {
+                Call::get(with_query(path, "resourceVersion=0")).accept(PROTOBUF)
+            }
             Feed::Objects(path) => Call::get(path).accept(PROTOBUF),
             Feed::CustomChanges(path) => Call::get(with_query(path, "limit=1")).accept(METADATA_LIST),
         };
@@ -176,12 +178,14 @@ impl Follower {
             Some(version) => version,
             None => self.list().await?,
         };
-        let query = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}");
+        let query =
+            format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}");
         self.version = Some(version);
         match self.feed {
             Feed::Objects(path) => {
                 let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_OBJECT_BYTES).new_codec();
-                let frames = Frames::open(&self.api, Call::get(with_query(path, &query)).accept(PROTOBUF), codec).await?;
+                let frames =
+                    Frames::open(&self.api, Call::get(with_query(path, &query)).accept(PROTOBUF), codec).await?;
                 self.forward(frames, |frame| Event::from_protobuf(frame.freeze())).await
             }
             Feed::CustomChanges(path) => {
@@ -192,7 +196,11 @@ impl Follower {
         }
     }
 
-    async fn forward<T>(&mut self, mut frames: Frames<T>, parse: fn(T) -> Result<Event, ApiError>) -> Result<(), ApiError> {
+    async fn forward<T>(
+        &mut self,
+        mut frames: Frames<T>,
+        parse: fn(T) -> Result<Event, ApiError>,
+    ) -> Result<(), ApiError> {
         while let Some(frame) = frames.next().await? {
             let event = parse(frame)?;
             match event.kind.as_str() {

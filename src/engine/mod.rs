@@ -17,11 +17,12 @@ use crate::{
 const JOB_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 const JOB_INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Engine {
     Flyte,
+    #[default]
     Generic,
 }
 

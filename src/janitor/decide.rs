@@ -37,7 +37,9 @@ pub enum Lookup {
 
 pub fn decide(pod: &Tracked, hold_cap: SignedDuration, now: Timestamp) -> Step {
     match (pod.duty, pod.recorded) {
-        (Duty::Observe | Duty::Ignore, _) if pod.is_protected() && !pod.history.vanished => Step::Patch(Patch::Remove(Finalizer::Ours.into())),
+        (Duty::Observe | Duty::Ignore, _) if pod.is_protected() && !pod.history.vanished => {
+            Step::Patch(Patch::Remove(Finalizer::Ours.into()))
+        }
         (Duty::Ignore, _) | (Duty::Observe, Some(_)) => Step::Done,
         (Duty::Protect, Some(outcome)) => after_record(pod, outcome),
         (_, None) => before_record(pod, hold_cap, now),
@@ -49,7 +51,9 @@ fn before_record(pod: &Tracked, hold_cap: SignedDuration, now: Timestamp) -> Ste
         return Step::Record(Ending::clone(ending));
     }
     let ending = match classify(&pod.view, &pod.history, pod.node, now) {
-        Progress::Running if pod.duty == Duty::Protect && pod.labelled == Labelled::No => return Step::Patch(Patch::Adopt),
+        Progress::Running if pod.duty == Duty::Protect && pod.labelled == Labelled::No => {
+            return Step::Patch(Patch::Adopt);
+        }
         Progress::Running => return Step::Run,
         Progress::AwaitingKubelet(deadline) => return Step::AwaitKubelet(deadline),
         Progress::NeedsNode => return Step::Read(Lookup::Node),
@@ -74,7 +78,9 @@ fn before_record(pod: &Tracked, hold_cap: SignedDuration, now: Timestamp) -> Ste
 /// A Flyte task that raises an exception writes an error file and exits 0.
 pub fn with_verdict(ending: Ending, verdict: Verdict) -> Ending {
     match (ending.outcome, verdict) {
-        (Outcome::Succeeded, Verdict::Failed) => Ending { outcome: Outcome::Failed, reason: reason::TASK_ERROR.into(), ..ending },
+        (Outcome::Succeeded, Verdict::Failed) => {
+            Ending { outcome: Outcome::Failed, reason: reason::TASK_ERROR.into(), ..ending }
+        }
         _ => ending,
     }
 }
@@ -83,7 +89,8 @@ fn after_record(pod: &Tracked, outcome: Outcome) -> Step {
     if pod.history.vanished {
         return Step::Done;
     }
-    let is_kept_by_flyte = pod.identity.flyte.is_some() && pod.is_leaving() && !(pod.finalizers - Finalizer::Ours).is_empty();
+    let is_kept_by_flyte =
+        pod.identity.flyte.is_some() && pod.is_leaving() && !(pod.finalizers - Finalizer::Ours).is_empty();
     // A result of its own is worth reading even when the node is gone.
     let node = (!outcome.is_own() && pod.view.node.is_some()).then_some(pod.node);
     if is_kept_by_flyte && (pod.verdict.is_done() || matches!(node, Some(NodeState::Gone | NodeState::Unreachable))) {

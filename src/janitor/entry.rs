@@ -60,7 +60,17 @@ pub struct Retry {
 impl Entry {
     pub fn new(pod: Tracked) -> Self {
         let is_old = pod.view.status.is_terminal() && !pod.is_protected();
-        Self { pod, is_old, work: Work::None, listed_in: 0, patched: None, retry: None, blocked_since: None, state: None, wakes_at: None }
+        Self {
+            pod,
+            is_old,
+            work: Work::None,
+            listed_in: 0,
+            patched: None,
+            retry: None,
+            blocked_since: None,
+            state: None,
+            wakes_at: None,
+        }
     }
 
     fn urgency(&self) -> Urgency {

@@ -60,7 +60,11 @@ impl Janitor {
                 }
                 // With the outcome label it was another janitor, which records first.
                 let is_unrecorded = entry.pod.recorded.is_none() && pod.metadata.label(label::OUTCOME).is_none();
-                if was_protected && (is_gone || !entry.pod.is_protected()) && is_unrecorded && entry.pod.duty == Duty::Protect {
+                if was_protected
+                    && (is_gone || !entry.pod.is_protected())
+                    && is_unrecorded
+                    && entry.pod.duty == Duty::Protect
+                {
                     self.metrics.finalizers_lost.inc();
                 }
                 entry
@@ -84,5 +88,7 @@ impl Janitor {
 /// An observed pod carries no mark of its record, so it would be recorded again after each pruning.
 fn is_past_retention(pod: &Tracked, settings: &Settings, now: jiff::Timestamp) -> bool {
     let finished_at = pod.view.status.exit.as_ref().and_then(|exit| exit.finished_at);
-    pod.duty == Duty::Observe && !pod.is_protected() && finished_at.is_some_and(|at| now.duration_since(at) > settings.ledger_retention)
+    pod.duty == Duty::Observe
+        && !pod.is_protected()
+        && finished_at.is_some_and(|at| now.duration_since(at) > settings.ledger_retention)
 }

@@ -139,7 +139,11 @@ impl Janitor {
     }
 
     /// Runs a request in the background, and `then` here with its result.
-    fn request<T: Send + 'static>(&mut self, request: impl Future<Output = T> + Send + 'static, then: impl FnOnce(&mut Self, T) + Send + 'static) {
+    fn request<T: Send + 'static>(
+        &mut self,
+        request: impl Future<Output = T> + Send + 'static,
+        then: impl FnOnce(&mut Self, T) + Send + 'static,
+    ) {
         self.replies.spawn(async move {
             let result = request.await;
             Box::new(move |janitor: &mut Self| then(janitor, result)) as Reply

@@ -96,7 +96,11 @@ impl Janitor {
             Change::Deleted(object) => (object, false),
         };
         match wire::Node::decode(object) {
-            Ok(node) => self.set_node(text::name(&node.metadata.name).unwrap_or_default(), exists.then(|| NodeView::of(&node)), false),
+            Ok(node) => self.set_node(
+                text::name(&node.metadata.name).unwrap_or_default(),
+                exists.then(|| NodeView::of(&node)),
+                false,
+            ),
             Err(error) => self.metrics.error(Operation::Parse, &error),
         }
     }
@@ -129,7 +133,10 @@ impl Janitor {
     }
 
     pub(super) fn ask_for_node(&mut self, uid: Uid) {
-        let Some((pod, name)) = self.pods.get(&uid).and_then(|entry| Some((&entry.pod, entry.pod.view.node.as_ref()?))) else { return };
+        let Some((pod, name)) = self.pods.get(&uid).and_then(|entry| Some((&entry.pod, entry.pod.view.node.as_ref()?)))
+        else {
+            return;
+        };
         if self.nodes.by_name.get_mut(name).is_some_and(|node| !std::mem::replace(&mut node.is_being_read, true)) {
             self.requests.push(&pod.series, Urgency::Leaving, Request::Node(Box::new(name.clone())));
         }

@@ -33,7 +33,8 @@ impl Patch {
     }
 
     pub fn call(self, pod: &Tracked) -> Call {
-        let labels = || pod.identity.labels().map(|(key, value)| (key.to_owned(), value.as_str().into())).collect::<Map<_, _>>();
+        let labels =
+            || pod.identity.labels().map(|(key, value)| (key.to_owned(), value.as_str().into())).collect::<Map<_, _>>();
         let mut metadata = json!({"uid": pod.pod.uid});
         match self {
             Self::Adopt => {
@@ -49,7 +50,8 @@ impl Patch {
             }
         }
         if !self.removes().is_empty() {
-            metadata[REMOVE_FINALIZERS] = self.removes().iter().map(|finalizer| Value::from(finalizer.name())).collect();
+            metadata[REMOVE_FINALIZERS] =
+                self.removes().iter().map(|finalizer| Value::from(finalizer.name())).collect();
         }
         Call::patch(&pod.pod.path(), &Map::from_iter([("metadata".to_owned(), metadata)])).accept(METADATA)
     }

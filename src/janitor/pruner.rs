@@ -20,7 +20,10 @@ pub struct Pruner {
 impl Janitor {
     pub(super) fn prune_when_due(&mut self) {
         let interval = self.settings.ledger_prune_interval.unsigned_abs();
-        if self.listing.is_complete && !self.pruner.is_running && self.pruner.last_began.is_none_or(|at| at.elapsed() >= interval) {
+        if self.listing.is_complete
+            && !self.pruner.is_running
+            && self.pruner.last_began.is_none_or(|at| at.elapsed() >= interval)
+        {
             self.pruner = Pruner { last_began: Some(Instant::now()), is_running: true };
             let api = self.api.clone();
             self.request(async move { prune::survey(&api, None).await }, |janitor, survey| match survey {

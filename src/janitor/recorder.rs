@@ -58,7 +58,8 @@ impl Run {
 impl Recorder {
     pub fn wake(&mut self, series: &Series, now: Instant) {
         if let Some(run) = self.runs.get(series).filter(|run| run.is_ready(now)) {
-            if run.pending.is_empty() { &mut self.ready_in_background } else { &mut self.ready }.push_back(series.clone());
+            if run.pending.is_empty() { &mut self.ready_in_background } else { &mut self.ready }
+                .push_back(series.clone());
         }
     }
 
@@ -76,7 +77,8 @@ impl Recorder {
 
     pub fn forget_idle_runs(&mut self) {
         let idle_time = if self.runs.len() > MAX_IDLE_RUNS { Duration::from_secs(1) } else { IDLE_TIME };
-        self.runs.retain(|_, run| run.writer.is_none() || run.pending_count() > 0 || run.last_used.elapsed() < idle_time);
+        self.runs
+            .retain(|_, run| run.writer.is_none() || run.pending_count() > 0 || run.last_used.elapsed() < idle_time);
     }
 }
 
@@ -109,7 +111,8 @@ impl Janitor {
 
     pub(super) fn send_records(&mut self) {
         while self.recorder.writes_in_flight < PARALLEL_WRITES
-            && let Some(series) = self.recorder.ready.pop_front().or_else(|| self.recorder.ready_in_background.pop_front())
+            && let Some(series) =
+                self.recorder.ready.pop_front().or_else(|| self.recorder.ready_in_background.pop_front())
         {
             if !self.recorder.runs.get(&series).is_some_and(|run| run.is_ready(Instant::now())) {
                 continue;
@@ -125,7 +128,9 @@ impl Janitor {
                 let result = writer.write(&api, &mut batch, &mut receipts).await;
                 (writer, receipts, result.map_err(|error| (error, batch)))
             };
-            self.request(write, |janitor, (writer, receipts, result)| janitor.on_written(series, writer, receipts, result));
+            self.request(write, |janitor, (writer, receipts, result)| {
+                janitor.on_written(series, writer, receipts, result)
+            });
         }
     }
 
@@ -135,7 +140,9 @@ impl Janitor {
             && let Some(run) = self.recorder.runs.get_mut(series)
             && let Some(uid) = run.pending.pop_front().or_else(|| run.pending_in_background.pop_front())
         {
-            let Some(entry) = self.pods.get(&uid).filter(|entry| matches!(entry.work, Work::QueuedToRecord(_))) else { continue };
+            let Some(entry) = self.pods.get(&uid).filter(|entry| matches!(entry.work, Work::QueuedToRecord(_))) else {
+                continue;
+            };
             let work = if let Step::Record(ending) = self.next_step(&entry.pod) {
                 batch.push(entry.pod.record(&ending, ledger.messages, self.api.now()));
                 Work::InFlight
@@ -147,7 +154,13 @@ impl Janitor {
         batch
     }
 
-    fn on_written(&mut self, series: Series, writer: Writer, receipts: Vec<Receipt>, result: Result<(), (ApiError, Vec<Record>)>) {
+    fn on_written(
+        &mut self,
+        series: Series,
+        writer: Writer,
+        receipts: Vec<Receipt>,
+        result: Result<(), (ApiError, Vec<Record>)>,
+    ) {
         self.recorder.writes_in_flight -= 1;
         let now = Instant::now();
         if let Some(run) = self.recorder.runs.get_mut(&series) {
@@ -183,7 +196,13 @@ impl Janitor {
             Written::Earlier => {}
         }
         if *written != Written::Earlier {
-            self.metrics.outcome(&record.namespace, record.engine.into(), record.outcome.into(), &record.reason, record.lost_seconds());
+            self.metrics.outcome(
+                &record.namespace,
+                record.engine.into(),
+                record.outcome.into(),
+                &record.reason,
+                record.lost_seconds(),
+            );
             if record.outcome.is_own() && !pod.verdict.is_done() && !pod.history.vanished {
                 self.metrics.holds_expired.inc();
             }

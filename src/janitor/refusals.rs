@@ -27,7 +27,9 @@ pub struct Refusals {
 impl Refusals {
     fn admit(&mut self, uid: Uid) -> bool {
         self.reported.retain(|_, at| at.elapsed() < PERIOD);
-        self.reported.len() < MAX_PODS_PER_PERIOD && !self.reported.contains_key(&uid) && self.reported.insert(uid, Instant::now()).is_none()
+        self.reported.len() < MAX_PODS_PER_PERIOD
+            && !self.reported.contains_key(&uid)
+            && self.reported.insert(uid, Instant::now()).is_none()
     }
 }
 
@@ -49,7 +51,8 @@ impl Janitor {
             "lastTimestamp": now,
             "count": 1,
         });
-        let (api, call) = (self.api.clone(), Call::create(&collection("/api/v1", Some(&pod.namespace), "events"), &event));
+        let (api, call) =
+            (self.api.clone(), Call::create(&collection("/api/v1", Some(&pod.namespace), "events"), &event));
         self.request(async move { api.bytes(call).await }, |janitor, result| {
             if let Err(error) = result {
                 janitor.metrics.error(Operation::Event, &error);

@@ -77,7 +77,8 @@ impl Requests {
         }
         let has_room = |lane| in_flight.iter().filter(|(_, used)| *used == lane).count() < MAX_IN_FLIGHT_PER_LANE;
         let is_quiet = active < BACKGROUND_WINDOW && in_flight.len() < MAX_IN_FLIGHT / 2;
-        let (lane, request) = self.foreground.pop(has_room).or_else(|| is_quiet.then(|| self.background.pop(has_room))?)?;
+        let (lane, request) =
+            self.foreground.pop(has_room).or_else(|| is_quiet.then(|| self.background.pop(has_room))?)?;
         Some(((now, lane), request))
     }
 }
@@ -89,13 +90,20 @@ impl Janitor {
                 Request::Pod(uid) => self.send_pod_request(slot, uid),
                 Request::Node(name) => {
                     let (api, wanted) = (self.api.clone(), name.clone());
-                    self.request_in(slot, async move { nodes::read(&api, &wanted).await }, |janitor, node| janitor.on_node_read(*name, node));
+                    self.request_in(slot, async move { nodes::read(&api, &wanted).await }, |janitor, node| {
+                        janitor.on_node_read(*name, node)
+                    });
                 }
             }
         }
     }
 
-    fn request_in<T: Send + 'static>(&mut self, slot: Slot, request: impl Future<Output = T> + Send + 'static, then: impl FnOnce(&mut Self, T) + Send + 'static) {
+    fn request_in<T: Send + 'static>(
+        &mut self,
+        slot: Slot,
+        request: impl Future<Output = T> + Send + 'static,
+        then: impl FnOnce(&mut Self, T) + Send + 'static,
+    ) {
         self.requests.in_flight.push(slot);
         self.request(request, move |janitor, result| {
             if let Some(at) = janitor.requests.in_flight.iter().position(|taken| *taken == slot) {
@@ -106,23 +114,31 @@ impl Janitor {
     }
 
     fn send_pod_request(&mut self, slot: Slot, uid: Uid) {
-        let Some(entry) = self.pods.get(&uid).filter(|entry| matches!(entry.work, Work::QueuedForRequest(_))) else { return };
+        let Some(entry) = self.pods.get(&uid).filter(|entry| matches!(entry.work, Work::QueuedForRequest(_))) else {
+            return;
+        };
         let (api, failures) = (self.api.clone(), entry.retry.as_ref().map_or(0, |retry| retry.failures));
         let work = match self.next_step(&entry.pod) {
             Step::Patch(wanted) => {
                 let patch = match wanted {
                     // A policy may refuse our labels and nothing else, which is no reason for the pod to stay.
-                    Patch::Release { finalizers, .. } if failures % 3 == 2 && !finalizers.is_empty() => Patch::Remove(finalizers),
+                    Patch::Release { finalizers, .. } if failures % 3 == 2 && !finalizers.is_empty() => {
+                        Patch::Remove(finalizers)
+                    }
                     patch => patch,
                 };
                 let call = patch.call(&entry.pod);
                 let call = if failures % 4 == 3 { call.within(PATIENT_DEADLINE) } else { call };
-                self.request_in(slot, async move { patch::send(&api, call).await }, move |janitor, result| janitor.on_patched(uid, wanted, patch, result));
+                self.request_in(slot, async move { patch::send(&api, call).await }, move |janitor, result| {
+                    janitor.on_patched(uid, wanted, patch, result)
+                });
                 Work::InFlight
             }
             Step::Read(Lookup::Pod) => {
                 let call = Call::get(entry.pod.pod.path()).accept(METADATA);
-                self.request_in(slot, async move { found(api.protobuf(call).await) }, move |janitor, result| janitor.on_pod_read(uid, result));
+                self.request_in(slot, async move { found(api.protobuf(call).await) }, move |janitor, result| {
+                    janitor.on_pod_read(uid, result)
+                });
                 Work::InFlight
             }
             _ => Work::None,
@@ -150,7 +166,9 @@ impl Janitor {
                 self.metrics.flyte_finalizers_removed.inc_by(u64::from(!(sent.removes() - Finalizer::Ours).is_empty()));
             }
             // The pod changed before it could be adopted, and that event is on its way.
-            Err(error) if sent == Patch::Adopt && error.is_conflict() => self.retry_later(uid, Some(wanted), LONGEST_BACKOFF),
+            Err(error) if sent == Patch::Adopt && error.is_conflict() => {
+                self.retry_later(uid, Some(wanted), LONGEST_BACKOFF)
+            }
             Err(error) => {
                 let operation = if sent == Patch::Adopt { Operation::Adopt } else { Operation::Release };
                 let is_idle = sent != Patch::Adopt && sent.removes().is_empty() && error.says("denied");

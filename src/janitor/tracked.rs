@@ -33,7 +33,9 @@ pub enum Duty {
 impl Duty {
     fn of(meta: &wire::Meta, settings: &Settings) -> Self {
         match settings.mode {
-            _ if engine::opted_in(meta) == Some(false) || !settings.covers(&wire::lossy(&meta.namespace)) => Self::Ignore,
+            _ if engine::opted_in(meta) == Some(false) || !settings.covers(&wire::lossy(&meta.namespace)) => {
+                Self::Ignore
+            }
             Mode::Protect => Self::Protect,
             Mode::Observe => Self::Observe,
         }
@@ -84,14 +86,23 @@ impl Tracked {
         }
         let (reference, identity, view) = (PodRef::of(meta)?, Identity::of(pod), PodView::of(pod));
         // Anyone can set the label, if only by copying a released pod's manifest. When in doubt, the ledger decides.
-        let was_released = !finalizers.contains(Finalizer::Ours) && meta.managed_fields.iter().any(|it| it.manager == FIELD_MANAGER);
+        let was_released =
+            !finalizers.contains(Finalizer::Ours) && meta.managed_fields.iter().any(|it| it.manager == FIELD_MANAGER);
         let has_ended = view.deletion.is_some() || view.status.is_terminal() || view.status.exit.is_some();
         let recorded = wire::parse(meta.label(label::OUTCOME)).filter(|_| was_released && has_ended);
         let mut history = History::default();
         history.observe(&view);
         Some(Self {
-            series: Series::of_pod(&reference.namespace, identity.run.as_deref(), wire::timestamp(meta.creation_timestamp)),
-            verdict: if WorkflowRef::of(&reference.namespace, &identity).is_some() { Verdict::Unread } else { Verdict::Over },
+            series: Series::of_pod(
+                &reference.namespace,
+                identity.run.as_deref(),
+                wire::timestamp(meta.creation_timestamp),
+            ),
+            verdict: if WorkflowRef::of(&reference.namespace, &identity).is_some() {
+                Verdict::Unread
+            } else {
+                Verdict::Over
+            },
             labelled: if recorded.is_some() { Labelled::Outcome } else { ownership(meta) },
             pod: reference,
             node: NodeState::Unread,

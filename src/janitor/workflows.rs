@@ -65,7 +65,8 @@ impl Workflows {
 
     pub fn forget(&mut self, pod: &Tracked) {
         let Some(workflow) = pod.workflow() else { return };
-        if self.groups.get_mut(&workflow).is_some_and(|group| group.pods.remove(&pod.pod.uid) && group.pods.is_empty()) {
+        if self.groups.get_mut(&workflow).is_some_and(|group| group.pods.remove(&pod.pod.uid) && group.pods.is_empty())
+        {
             self.groups.remove(&workflow);
         }
     }
@@ -152,11 +153,16 @@ impl Janitor {
         while self.workflows.reads_in_flight < PARALLEL_READS
             && let Some(workflow) = self.workflows.to_read.pop_front()
         {
-            let Some(group) = self.workflows.groups.get_mut(&workflow).filter(|group| group.read == Read::Queued) else { continue };
+            let Some(group) = self.workflows.groups.get_mut(&workflow).filter(|group| group.read == Read::Queued)
+            else {
+                continue;
+            };
             group.read = Read::InFlight;
             self.workflows.reads_in_flight += 1;
             let (api, call) = (self.api.clone(), Call::get(workflow.path()));
-            self.request(async move { found(api.bytes(call).await) }, move |janitor, reply| janitor.on_workflow_read(workflow, reply));
+            self.request(async move { found(api.bytes(call).await) }, move |janitor, reply| {
+                janitor.on_workflow_read(workflow, reply)
+            });
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Record, Series, crd};
-use crate::{names::label, outcome::Outcome};
+use crate::{names::label, outcome::Counts};
 
 /// These two let the pruner work from metadata alone.
 pub const BYTES_ANNOTATION: &str = "podledger.io/bytes";
@@ -52,14 +52,6 @@ pub(super) struct Status {
     /// One record for each pod, less the shared fields and those that are unknown.
     #[schemars(with = "Vec<Record>")]
     records: Vec<Fields>,
-}
-
-#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
-struct Counts {
-    succeeded: usize,
-    failed: usize,
-    preempted: usize,
-    aborted: usize,
 }
 
 impl Page {
@@ -118,17 +110,13 @@ impl Status {
     /// The API server's work follows the number of fields, so those that all records share are stored once.
     fn of(mut records: Vec<Fields>) -> Self {
         let mut shared = records.first().cloned().unwrap_or_default();
-        shared.retain(|key, value| !NEVER_SHARED.contains(&key.as_str()) && records.iter().all(|it| it.get(key) == Some(value)));
+        shared.retain(|key, value| {
+            !NEVER_SHARED.contains(&key.as_str()) && records.iter().all(|it| it.get(key) == Some(value))
+        });
         for record in &mut records {
             record.retain(|key, _| !shared.contains_key(key));
         }
-        let count = |outcome: Outcome| records.iter().filter(|it| it.get("outcome").is_some_and(|it| it == <&str>::from(outcome))).count();
-        let counts = Counts {
-            succeeded: count(Outcome::Succeeded),
-            failed: count(Outcome::Failed),
-            preempted: count(Outcome::Preempted),
-            aborted: count(Outcome::Aborted),
-        };
+        let counts = records.iter().filter_map(|record| record.get("outcome")?.as_str()?.parse().ok()).collect();
         Self { counts, shared, records }
     }
 }

@@ -37,7 +37,10 @@ pub async fn survey(api: &Api, namespace: Option<&str>) -> Result<Vec<Run>, ApiE
         pages.push((number, meta.version()));
     })
     .await?;
-    Ok(runs.into_iter().map(|(series, (bytes, last_written, pages))| Run { series, bytes, last_written, pages }).collect())
+    Ok(runs
+        .into_iter()
+        .map(|(series, (bytes, last_written, pages))| Run { series, bytes, last_written, pages })
+        .collect())
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,7 +52,8 @@ pub enum Limit {
 /// The runs that are past a limit. The caller spares those that are in use; they count as pruned all the same, so
 /// that a namespace cannot push out another's records by keeping its own in use.
 pub fn overdue(runs: Vec<Run>, retention: SignedDuration, max_bytes: u64, now: Timestamp) -> Vec<(Run, Limit)> {
-    let (old, mut kept): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| now.duration_since(run.last_written) > retention);
+    let (old, mut kept): (Vec<_>, Vec<_>) =
+        runs.into_iter().partition(|run| now.duration_since(run.last_written) > retention);
     let mut overdue: Vec<_> = old.into_iter().map(|run| (run, Limit::Age)).collect();
     let mut total: u64 = kept.iter().map(|run| run.bytes).sum();
 
@@ -58,8 +62,10 @@ pub fn overdue(runs: Vec<Run>, retention: SignedDuration, max_bytes: u64, now: T
     for run in kept {
         newest_first.entry(run.series.namespace.clone()).or_default().push(run);
     }
-    let mut largest: BinaryHeap<(u64, _)> =
-        newest_first.iter().map(|(namespace, runs)| (runs.iter().map(|run| run.bytes).sum(), namespace.clone())).collect();
+    let mut largest: BinaryHeap<(u64, _)> = newest_first
+        .iter()
+        .map(|(namespace, runs)| (runs.iter().map(|run| run.bytes).sum(), namespace.clone()))
+        .collect();
     while total > max_bytes
         && let Some((bytes, namespace)) = largest.pop()
         && let Some(run) = newest_first.get_mut(&namespace).and_then(Vec::pop)
@@ -107,7 +113,8 @@ mod tests {
 
     #[test]
     fn the_largest_namespace_loses_its_oldest_runs_first() {
-        let runs = [("small", "oldest", 30, 100), ("big", "third", 40, 1), ("big", "first", 40, 3), ("big", "second", 40, 2)];
+        let runs =
+            [("small", "oldest", 30, 100), ("big", "third", 40, 1), ("big", "first", 40, 3), ("big", "second", 40, 2)];
         assert_eq!(pruned(&runs, 100), [("first".into(), Limit::Size), ("second".into(), Limit::Size)]);
         assert_eq!(pruned(&runs, 150), []);
     }

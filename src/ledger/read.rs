@@ -22,14 +22,23 @@ const PARALLEL_READS: usize = 4;
 const PAGES_PER_LIST: usize = 50;
 
 /// The metadata of pages, from the API server's cache: selecting by label in etcd would decode every page.
-pub(super) async fn metadata(api: &Api, namespace: Option<&str>, stem: Option<&str>, mut visit: impl FnMut(&wire::Meta)) -> Result<(), ApiError> {
+pub(super) async fn metadata(
+    api: &Api,
+    namespace: Option<&str>,
+    stem: Option<&str>,
+    mut visit: impl FnMut(&wire::Meta),
+) -> Result<(), ApiError> {
     let selector = stem.map(|stem| format!("&labelSelector={}%3D{stem}", label::RUN)).unwrap_or_default();
     let call = Call::get(format!("{}?resourceVersion=0{selector}", super::path(namespace))).accept(METADATA_LIST);
     watch::for_each(api, call, |page: wire::Object| visit(&page.metadata)).await
 }
 
 /// The numbers of the pages under `stem`, in order, for each namespace that has any.
-pub(super) async fn page_numbers(api: &Api, namespace: Option<&str>, stem: &str) -> Result<BTreeMap<Series, Vec<u32>>, ApiError> {
+pub(super) async fn page_numbers(
+    api: &Api,
+    namespace: Option<&str>,
+    stem: &str,
+) -> Result<BTreeMap<Series, Vec<u32>>, ApiError> {
     let mut pages = BTreeMap::<Series, Vec<u32>>::new();
     metadata(api, namespace, Some(stem), |meta| {
         if let Some((series, number)) = Series::of_page(meta).filter(|(series, _)| series.stem == stem) {
@@ -42,7 +51,12 @@ pub(super) async fn page_numbers(api: &Api, namespace: Option<&str>, stem: &str)
 }
 
 /// Visits, in order, those of the pages that exist.
-pub(super) async fn pages(api: &Api, series: &Series, numbers: Vec<u32>, mut visit: impl FnMut(u32, Bytes)) -> Result<(), ApiError> {
+pub(super) async fn pages(
+    api: &Api,
+    series: &Series,
+    numbers: Vec<u32>,
+    mut visit: impl FnMut(u32, Bytes),
+) -> Result<(), ApiError> {
     let read = async |number| (number, found(api.bytes(Call::get(series.page_path(number))).await));
     let mut pages = stream::iter(numbers).map(read).buffered(PARALLEL_READS);
     while let Some((number, page)) = pages.next().await {
@@ -72,10 +86,38 @@ impl Damage {
             }
         }
     }
+
+    async fn read_series(
+        &mut self,
+        api: &Api,
+        series: &Series,
+        listed: Vec<u32>,
+        visit: &mut impl FnMut(Record),
+    ) -> Result<(), ApiError> {
+        let mut next = listed.last().map_or(0, |last| last.wrapping_add(1));
+        pages(api, series, listed, |_, text| self.read_page(&text, visit)).await?;
+        // The cache may not have the newest pages yet.
+        while let Some(text) = found(api.bytes(Call::get(series.page_path(next))).await)? {
+            self.read_page(&text, visit);
+            next = next.wrapping_add(1);
+        }
+        Ok(())
+    }
+}
+
+pub async fn series(api: &Api, series: &Series, mut visit: impl FnMut(Record)) -> Result<Damage, ApiError> {
+    let listed = page_numbers(api, Some(&series.namespace), &series.stem).await?.remove(series).unwrap_or_default();
+    let mut damage = Damage::default();
+    damage.read_series(api, series, listed, &mut visit).await.map(|()| damage)
 }
 
 /// Visits the records of one run, at a cost that does not depend on other runs.
-pub async fn run(api: &Api, namespace: Option<&str>, run: &str, mut visit: impl FnMut(Record)) -> Result<Damage, ApiError> {
+pub async fn run(
+    api: &Api,
+    namespace: Option<&str>,
+    run: &str,
+    mut visit: impl FnMut(Record),
+) -> Result<Damage, ApiError> {
     let (stem, run) = (Series::stem_of(run), run.to_lowercase());
     let mut listed = page_numbers(api, namespace, &stem).await?;
     if let Some(namespace) = namespace {
@@ -88,13 +130,7 @@ pub async fn run(api: &Api, namespace: Option<&str>, run: &str, mut visit: impl 
         }
     };
     for (series, numbers) in listed {
-        let mut next = numbers.last().map_or(0, |last| last.wrapping_add(1));
-        pages(api, &series, numbers, |_, text| damage.read_page(&text, &mut visit)).await?;
-        // The cache may not have the newest pages yet.
-        while let Some(text) = found(api.bytes(Call::get(series.page_path(next))).await)? {
-            damage.read_page(&text, &mut visit);
-            next = next.wrapping_add(1);
-        }
+        damage.read_series(api, &series, numbers, &mut visit).await?;
     }
     Ok(damage)
 }

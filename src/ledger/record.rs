@@ -4,9 +4,13 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{engine::Engine, outcome::Outcome, pod::{Uid, status::Phase}};
+use crate::{
+    engine::Engine,
+    outcome::Outcome,
+    pod::{Uid, status::Phase},
+};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     /// Not stored: it is the page's own.

@@ -22,9 +22,12 @@ impl Series {
         if label::is_valid(&run) && run.chars().all(is_plain) {
             return run.into();
         }
-        let readable: String = run.chars().map(|character| if is_plain(character) { character } else { '-' }).take(46).collect();
+        let readable: String =
+            run.chars().map(|character| if is_plain(character) { character } else { '-' }).take(46).collect();
         let digest = ring::digest::digest(&ring::digest::SHA256, run.as_bytes());
-        format!("{}-{}", readable.trim_matches('-'), HEXLOWER.encode(&digest.as_ref()[..8])).trim_start_matches('-').into()
+        format!("{}-{}", readable.trim_matches('-'), HEXLOWER.encode(&digest.as_ref()[..8]))
+            .trim_start_matches('-')
+            .into()
     }
 
     /// Pods that belong to no run are grouped by the day of their creation, so that their records age out too.

@@ -53,7 +53,12 @@ impl Cursor {
     fn absorb(&mut self, number: u32, text: &[u8]) {
         // A page that cannot be parsed is left alone, like a full one.
         let page = serde_json::from_slice::<Page>(text).ok();
-        self.page_of.extend(page.iter().flat_map(Page::uids).filter_map(|uid| Some((uid.parse().ok()?, number))).collect::<Vec<(Uid, u32)>>());
+        self.page_of.extend(
+            page.iter()
+                .flat_map(Page::uids)
+                .filter_map(|uid| Some((uid.parse().ok()?, number)))
+                .collect::<Vec<(Uid, u32)>>(),
+        );
         self.advance(number, page.filter(|page| page.record_count() < OPEN_BELOW).map(|_| text.into()));
     }
 
@@ -69,7 +74,12 @@ impl Writer {
     }
 
     /// Moves each record of `batch` to `receipts` once the API server has acknowledged it.
-    pub async fn write(&mut self, api: &Api, batch: &mut Vec<Record>, receipts: &mut Vec<Receipt>) -> Result<(), ApiError> {
+    pub async fn write(
+        &mut self,
+        api: &Api,
+        batch: &mut Vec<Record>,
+        receipts: &mut Vec<Receipt>,
+    ) -> Result<(), ApiError> {
         let mut conflicts = 0;
         while !batch.is_empty() {
             let mut cursor = match self.cursor.take() {
@@ -83,7 +93,9 @@ impl Writer {
                 Err(error) if is_namespace_ending(&error, &self.series.namespace) => {
                     receipts.extend(batch.drain(..).map(|record| Receipt { record, written: Written::Never }));
                 }
-                Err(error) if (error.is_conflict() || error.is_not_found()) && conflicts < MAX_CONFLICTS => conflicts += 1,
+                Err(error) if (error.is_conflict() || error.is_not_found()) && conflicts < MAX_CONFLICTS => {
+                    conflicts += 1
+                }
                 result => result?,
             }
         }
@@ -100,12 +112,19 @@ impl Writer {
         Ok(cursor)
     }
 
-    async fn step(&mut self, api: &Api, cursor: &mut Cursor, batch: &mut Vec<Record>, receipts: &mut Vec<Receipt>) -> Result<(), ApiError> {
+    async fn step(
+        &mut self,
+        api: &Api,
+        cursor: &mut Cursor,
+        batch: &mut Vec<Record>,
+        receipts: &mut Vec<Receipt>,
+    ) -> Result<(), ApiError> {
         if let Some(&number) = batch.iter().find_map(|record| cursor.page_of.get(&record.pod_uid())) {
             return self.collect_earlier(api, cursor, number, batch, receipts).await;
         }
         let number = cursor.number;
-        let page: Page = cursor.open_page.as_ref().and_then(|text| serde_json::from_slice(text).ok()).unwrap_or_default();
+        let page: Page =
+            cursor.open_page.as_ref().and_then(|text| serde_json::from_slice(text).ok()).unwrap_or_default();
         let count = batch.len().min(self.page_records - page.record_count());
         let stays_open = page.record_count() + count < OPEN_BELOW;
         let mut object = page.with(&self.series, number, &batch[..count], api.now());
@@ -140,10 +159,18 @@ impl Writer {
     }
 
     /// Answers for the records that a page already holds. Reading it again also shows that it is still there.
-    async fn collect_earlier(&mut self, api: &Api, cursor: &mut Cursor, number: u32, batch: &mut Vec<Record>, receipts: &mut Vec<Receipt>) -> Result<(), ApiError> {
+    async fn collect_earlier(
+        &mut self,
+        api: &Api,
+        cursor: &mut Cursor,
+        number: u32,
+        batch: &mut Vec<Record>,
+        receipts: &mut Vec<Receipt>,
+    ) -> Result<(), ApiError> {
         let text = api.bytes(Call::get(self.series.page_path(number))).await?;
         let page: Page = serde_json::from_slice(&text).unwrap_or_default();
-        let mut stored: HashMap<_, _> = page.into_records().flatten().map(|record| (record.pod_uid(), record)).collect();
+        let mut stored: HashMap<_, _> =
+            page.into_records().flatten().map(|record| (record.pod_uid(), record)).collect();
         batch.retain(|offered| {
             let uid = offered.pod_uid();
             if cursor.page_of.get(&uid) != Some(&number) {

@@ -74,11 +74,15 @@ pub fn classify(pod: &PodView, history: &History, node: NodeState, now: Timestam
             return ended(Outcome::Failed, reason::STORAGE_LIMIT, cause.message.as_ref());
         }
     }
-    if let Some(cause) = cause.filter(|cause| is_infrastructure(cause)).or(status.disruption.as_ref().map(|it| &it.cause)) {
+    if let Some(cause) =
+        cause.filter(|cause| is_infrastructure(cause)).or(status.disruption.as_ref().map(|it| &it.cause))
+    {
         return caused(Outcome::Preempted, cause);
     }
     if !is_deleted {
-        return cause.filter(|_| status.phase == Some(Phase::Failed)).map_or_else(by_itself, |it| caused(Outcome::Failed, it));
+        return cause
+            .filter(|_| status.phase == Some(Phase::Failed))
+            .map_or_else(by_itself, |it| caused(Outcome::Failed, it));
     }
     if pod.node.is_some() {
         match node {
@@ -146,7 +150,8 @@ pub(super) fn is_by_kubelet(status: &Status) -> bool {
 
 /// The kubelet calls this an eviction too. Only its message tells it from node pressure on every version.
 fn is_own_storage_limit(cause: &Cause) -> bool {
-    const PHRASES: [&str; 3] = ["exceeds the limit", "exceeds the total limit", "exceeded its local ephemeral storage limit"];
+    const PHRASES: [&str; 3] =
+        ["exceeds the limit", "exceeds the total limit", "exceeded its local ephemeral storage limit"];
     cause.reason == "Evicted" && cause.message.as_ref().is_some_and(|text| PHRASES.iter().any(|it| text.contains(it)))
 }
 

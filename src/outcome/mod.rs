@@ -13,13 +13,30 @@ pub use self::{
     history::History,
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[derive(Display, EnumString, IntoStaticStr, VariantArray)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
 #[strum(ascii_case_insensitive)]
 pub enum Outcome {
     Succeeded,
     Failed,
     Preempted,
+    #[default]
     Aborted,
 }
 
@@ -27,6 +44,33 @@ impl Outcome {
     /// Whether the work came to a result of its own, which its engine may still want to read.
     pub fn is_own(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
+pub struct Counts {
+    pub succeeded: usize,
+    pub failed: usize,
+    pub preempted: usize,
+    pub aborted: usize,
+}
+
+impl Counts {
+    pub fn add(&mut self, outcome: Outcome) {
+        *match outcome {
+            Outcome::Succeeded => &mut self.succeeded,
+            Outcome::Failed => &mut self.failed,
+            Outcome::Preempted => &mut self.preempted,
+            Outcome::Aborted => &mut self.aborted,
+        } += 1;
+    }
+}
+
+impl FromIterator<Outcome> for Counts {
+    fn from_iter<T: IntoIterator<Item = Outcome>>(outcomes: T) -> Self {
+        let mut counts = Self::default();
+        outcomes.into_iter().for_each(|outcome| counts.add(outcome));
+        counts
     }
 }
 
@@ -41,7 +85,7 @@ pub mod reason {
     pub const DELETED: &str = "Deleted";
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Ending {
     pub outcome: Outcome,
     pub reason: CompactString,

@@ -66,10 +66,9 @@ impl PodView {
             version: meta.version(),
             node: text::name(&pod.spec.node_name),
             // An absurd grace period gives a deadline that no clock holds, and the pod is being deleted all the same.
-            deletion: meta.deletion_timestamp.map(|time| Deletion {
-                deadline: wire::timestamp(Some(time)).unwrap_or(Timestamp::MAX),
-                grace,
-            }),
+            deletion: meta
+                .deletion_timestamp
+                .map(|time| Deletion { deadline: wire::timestamp(Some(time)).unwrap_or(Timestamp::MAX), grace }),
             status: Status::of(pod),
         }
     }

@@ -66,7 +66,8 @@ impl NodeView {
         } else {
             NodeState::Present
         };
-        let capacity = CAPACITY_LABELS.iter().filter_map(|(key, spot)| Some(meta.label(key)?.eq_ignore_ascii_case(spot)));
+        let capacity =
+            CAPACITY_LABELS.iter().filter_map(|(key, spot)| Some(meta.label(key)?.eq_ignore_ascii_case(spot)));
         let instance_type = meta.label("node.kubernetes.io/instance-type").and_then(text::name);
         Self { state, machine: Arc::new(Machine { instance_type, spot: capacity.max() }) }
     }

@@ -163,10 +163,14 @@ fn deciding_container<'a>(
 
 fn disruption(status: &wire::PodStatus) -> Option<Disruption> {
     let condition = status.conditions.iter().find(|condition| {
-        (condition.r#type == "DisruptionTarget" || condition.r#type == "TerminationTarget") && condition.status == "True"
+        (condition.r#type == "DisruptionTarget" || condition.r#type == "TerminationTarget")
+            && condition.status == "True"
     })?;
     let reason = if condition.reason.is_empty() { &condition.r#type } else { &condition.reason };
-    Some(Disruption { cause: Cause::of(reason, &condition.message)?, at: wire::timestamp(condition.last_transition_time) })
+    Some(Disruption {
+        cause: Cause::of(reason, &condition.message)?,
+        at: wire::timestamp(condition.last_transition_time),
+    })
 }
 
 fn obstacle(status: &wire::PodStatus) -> Option<Cause> {

@@ -4,8 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::ByteString;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose};
+use k8s_openapi::{ByteString, api::admissionregistration::v1::MutatingWebhookConfiguration};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
 use rustls::{
     RootCertStore,
     client::{WebPkiServerVerifier, danger::ServerCertVerifier},
@@ -49,13 +52,20 @@ pub fn issue(hosts: &[String], now: Timestamp, validity: SignedDuration) -> Resu
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     leaf.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate()?;
-    let entries = [(CHAIN, leaf.signed_by(&key, &authority)?.pem()), (KEY, key.serialize_pem()), (AUTHORITIES, authority.pem())];
+    let entries =
+        [(CHAIN, leaf.signed_by(&key, &authority)?.pem()), (KEY, key.serialize_pem()), (AUTHORITIES, authority.pem())];
     Ok(entries.into_iter().map(|(name, pem)| (name.into(), ByteString(pem.into()))).collect())
 }
 
 /// Whatever certificates `pem` holds.
-pub fn parse_all(pem: &[u8]) -> Vec<Certificate> {
+fn parse_all(pem: &[u8]) -> Vec<Certificate> {
     CertificateDer::pem_slice_iter(pem).flatten().collect()
+}
+
+/// The authorities that each webhook trusts.
+pub fn bundles(configuration: &MutatingWebhookConfiguration) -> Vec<Vec<Certificate>> {
+    let webhooks = configuration.webhooks.iter().flatten();
+    webhooks.map(|it| parse_all(it.client_config.ca_bundle.as_ref().map_or(&[], |pem| &pem.0))).collect()
 }
 
 pub fn to_pem(certificates: &[Certificate]) -> String {
@@ -64,16 +74,23 @@ pub fn to_pem(certificates: &[Certificate]) -> String {
 }
 
 pub fn expiry(certificate: &Certificate) -> Option<Timestamp> {
-    Timestamp::from_second(x509_parser::parse_x509_certificate(certificate).ok()?.1.validity().not_after.timestamp()).ok()
+    Timestamp::from_second(x509_parser::parse_x509_certificate(certificate).ok()?.1.validity().not_after.timestamp())
+        .ok()
 }
 
 impl Pair {
     pub fn parse(data: &SecretData) -> Result<Self> {
         let entry = |name: &str| data.get(name).map_or(&[][..], |bytes| &bytes.0);
-        let certificates = |name| Some(parse_all(entry(name))).filter(|all| !all.is_empty()).with_context(|| format!("{name} holds no certificate"));
+        let certificates = |name| {
+            Some(parse_all(entry(name)))
+                .filter(|all| !all.is_empty())
+                .with_context(|| format!("{name} holds no certificate"))
+        };
         let chain = certificates(CHAIN)?;
-        let key = PrivateKeyDer::from_pem_slice(entry(KEY)).ok().with_context(|| format!("{KEY} holds no private key"))?;
-        let key = CertifiedKey::from_der(chain, key, &rustls::crypto::ring::default_provider()).with_context(|| format!("{KEY} does not fit {CHAIN}"))?;
+        let key =
+            PrivateKeyDer::from_pem_slice(entry(KEY)).ok().with_context(|| format!("{KEY} holds no private key"))?;
+        let key = CertifiedKey::from_der(chain, key, &super::provider())
+            .with_context(|| format!("{KEY} does not fit {CHAIN}"))?;
         Ok(Self { key: Arc::new(key), authorities: certificates(AUTHORITIES)? })
     }
 
@@ -81,11 +98,13 @@ impl Pair {
     pub fn verify(&self, hosts: &[String], at: Timestamp) -> Result<()> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.authorities.iter().cloned());
-        let verifier = WebPkiServerVerifier::builder(roots.into()).build()?;
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), super::provider()).build()?;
         let (leaf, intermediates) = self.key.cert.split_first().context("the chain is empty")?;
         let at = UnixTime::since_unix_epoch(at.as_duration().unsigned_abs());
         for host in hosts {
-            verifier.verify_server_cert(leaf, intermediates, &ServerName::try_from(host.as_str())?, &[], at).with_context(|| format!("{CHAIN} is not good for {host}"))?;
+            verifier
+                .verify_server_cert(leaf, intermediates, &ServerName::try_from(host.as_str())?, &[], at)
+                .with_context(|| format!("{CHAIN} is not good for {host}"))?;
         }
         Ok(())
     }
@@ -117,7 +136,10 @@ mod tests {
         for swapped in [CHAIN, KEY, AUTHORITIES] {
             let mut data = issued();
             data.insert(swapped.into(), issued()[swapped].clone());
-            assert!(Pair::parse(&data).and_then(|pair| pair.verify(&["127.0.0.1".into()], Timestamp::now())).is_err(), "{swapped}");
+            assert!(
+                Pair::parse(&data).and_then(|pair| pair.verify(&["127.0.0.1".into()], Timestamp::now())).is_err(),
+                "{swapped}"
+            );
         }
     }
 

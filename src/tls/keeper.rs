@@ -118,8 +118,8 @@ impl Keeper {
     }
 
     async fn stored_pair(&self, hosts: &[String]) -> Result<Pair> {
-        let Settings { namespace, name, cert_secret, cert_validity, .. } = &*self.settings;
-        let secret_name = cert_secret.clone().unwrap_or_else(|| format!("{name}-tls"));
+        let Settings { namespace, cert_secret, cert_validity, .. } = &*self.settings;
+        let secret_name = self.settings.secret_name();
         let path = format!("/api/v1/namespaces/{namespace}/secrets/{secret_name}");
         let now = self.api.now();
         let read = |secret: &Secret, good_until| {
@@ -147,9 +147,10 @@ impl Keeper {
     /// Returns whether every webhook trusted all of `needed` already.
     async fn keep_bundle(&self, configuration: &Configuration, needed: Vec<Certificate>) -> Result<bool> {
         let webhooks = configuration.webhooks.as_deref().unwrap_or_default();
-        let bundles: Vec<_> = webhooks.iter().map(|it| certificate::parse_all(it.client_config.ca_bundle.as_ref().map_or(&[], |pem| &pem.0))).collect();
+        let bundles = certificate::bundles(configuration);
         let is_trusted = bundles.iter().all(|bundle| needed.iter().all(|authority| bundle.contains(authority)));
-        let others: Vec<_> = bundles.into_iter().flatten().filter(|authority| !needed.contains(authority)).take(MAX_BUNDLE).collect();
+        let others: Vec<_> =
+            bundles.into_iter().flatten().filter(|authority| !needed.contains(authority)).take(MAX_BUNDLE).collect();
         let has_moved_on = self.current.as_ref().is_some_and(|(current, since)| {
             since.elapsed() > OVERLAP && needed.iter().all(|authority| current.authorities.contains(authority))
         });
@@ -163,8 +164,12 @@ impl Keeper {
             }
         }
         let bundle = BASE64_STANDARD.encode(certificate::to_pem(&bundle));
-        let webhooks: Vec<_> = webhooks.iter().map(|webhook| json!({"name": webhook.name, "clientConfig": {"caBundle": bundle}})).collect();
-        let patch = json!({"metadata": {"resourceVersion": configuration.metadata.resource_version}, "webhooks": webhooks});
+        let webhooks: Vec<_> = webhooks
+            .iter()
+            .map(|webhook| json!({"name": webhook.name, "clientConfig": {"caBundle": bundle}}))
+            .collect();
+        let patch =
+            json!({"metadata": {"resourceVersion": configuration.metadata.resource_version}, "webhooks": webhooks});
         self.api.bytes(Call::patch(&self.configuration_path(), &patch)).await?;
         Ok(is_trusted)
     }

@@ -7,11 +7,17 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use rustls::{
     ServerConfig,
+    crypto::CryptoProvider,
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
 
 pub use self::keeper::{Keeper, hosts};
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what the Kubernetes client links")]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
 
 /// The pair that is being served. It stays until a good one replaces it.
 #[derive(Debug, Default)]
@@ -30,8 +36,9 @@ impl Served {
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = Some(key);
     }
 
-    pub fn server_config(self: Arc<Self>) -> Arc<ServerConfig> {
-        Arc::new(ServerConfig::builder().with_no_client_auth().with_cert_resolver(self))
+    pub fn server_config(self: Arc<Self>) -> Result<Arc<ServerConfig>, rustls::Error> {
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        Ok(Arc::new(builder.with_no_client_auth().with_cert_resolver(self)))
     }
 }
 

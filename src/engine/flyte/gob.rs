@@ -61,7 +61,14 @@ struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    fn value(&self, input: &mut Reader<'a>, id: i64, path: &mut Vec<&'a [u8]>, state: &mut LegacyState, depth: u8) -> Option<()> {
+    fn value(
+        &self,
+        input: &mut Reader<'a>,
+        id: i64,
+        path: &mut Vec<&'a [u8]>,
+        state: &mut LegacyState,
+        depth: u8,
+    ) -> Option<()> {
         let depth = Some(depth + 1).filter(|depth| *depth <= MAX_DEPTH)?;
         match id {
             UINT => keep(state, path, input.uint()?),
@@ -69,9 +76,12 @@ impl<'a> Decoder<'a> {
             BYTES | STRING => input.bytes().map(drop),
             _ => match self.types.get(&id)? {
                 Type::Opaque => input.bytes().map(drop),
-                Type::List(element) => (0..input.uint()?).try_for_each(|_| self.value(input, *element, path, state, depth)),
-                Type::Map(key, element) => (0..input.uint()?)
-                    .try_for_each(|_| [key, element].into_iter().try_for_each(|id| self.value(input, *id, path, state, depth))),
+                Type::List(element) => {
+                    (0..input.uint()?).try_for_each(|_| self.value(input, *element, path, state, depth))
+                }
+                Type::Map(key, element) => (0..input.uint()?).try_for_each(|_| {
+                    [key, element].into_iter().try_for_each(|id| self.value(input, *id, path, state, depth))
+                }),
                 Type::Struct(fields) => input.fields(|input, number| {
                     let (name, id) = *fields.get(number)?;
                     path.push(name);
@@ -158,8 +168,9 @@ impl<'a> Reader<'a> {
             let (mut ids, mut fields) = ([0; 3], Vec::new());
             input.fields(|input, number| match (kind, number) {
                 (_, 0) => input.named_type().map(drop),
-                (STRUCT, _) => (0..input.uint()?)
-                    .try_for_each(|_| input.named_type().filter(|_| fields.len() < MAX_FIELDS).map(|it| fields.push(it))),
+                (STRUCT, _) => (0..input.uint()?).try_for_each(|_| {
+                    input.named_type().filter(|_| fields.len() < MAX_FIELDS).map(|it| fields.push(it))
+                }),
                 _ => ids.get_mut(number).zip(input.int()).map(|(slot, id)| *slot = id),
             })?;
             defined = Some(match kind {

@@ -27,8 +27,14 @@ const ATTEMPT_NUMBER: &str = "FLYTE_ATTEMPT_NUMBER";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
     /// A subtask of the `k8s-array` plugin. Its position skips cache hits, so it can be below its index.
-    Legacy { position: u32, retry: u32 },
-    ArrayNode { index: u32, attempt: u32 },
+    Legacy {
+        position: u32,
+        retry: u32,
+    },
+    ArrayNode {
+        index: u32,
+        attempt: u32,
+    },
     Plain,
     /// A subtask whose name follows no known pattern. Only its workflow's end says that it is done with.
     Unplaced,
@@ -57,8 +63,9 @@ impl Task {
 }
 
 fn owner(meta: &wire::Meta) -> Option<&wire::Owner> {
-    meta.controller()
-        .filter(|owner| owner.api_version.starts_with(b"flyte.lyft.com/") && owner.kind.eq_ignore_ascii_case(b"flyteworkflow"))
+    meta.controller().filter(|owner| {
+        owner.api_version.starts_with(b"flyte.lyft.com/") && owner.kind.eq_ignore_ascii_case(b"flyteworkflow")
+    })
 }
 
 pub fn is_task(pod: &wire::Pod) -> bool {

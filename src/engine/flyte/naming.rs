@@ -133,7 +133,9 @@ impl<'a> Clues<'a> {
         let letters = |text: &str| text.replace(|character: char| !character.is_ascii_alphanumeric(), "");
         let node = self.place_in(base).and_then(split_number);
         [
-            node.is_none_or(|(path, _)| is_hash(path) || self.node_id.is_some_and(|id| letters(path).ends_with(&letters(id)))),
+            node.is_none_or(|(path, _)| {
+                is_hash(path) || self.node_id.is_some_and(|id| letters(path).ends_with(&letters(id)))
+            }),
             node.is_none_or(|(_, attempt)| self.attempt_number == Some(attempt)),
             self.index.is_some_and(|index| position <= index),
             self.index == Some(position),
@@ -174,9 +176,19 @@ mod tests {
             ("flfryc2i", "n3", 3, 1, array(3, 1), None, None),
             ("unrelated", "n3", 3, 0, Kind::Unplaced, None, None),
         ] {
-            let clues = Clues { name, run: "r", node_id: Some(node_id), index: Some(index), attempt_number: Some(attempt_number) };
+            let clues = Clues {
+                name,
+                run: "r",
+                node_id: Some(node_id),
+                index: Some(index),
+                attempt_number: Some(attempt_number),
+            };
             let reading = clues.read_subtask();
-            assert_eq!((reading.kind, reading.place, reading.place.and_then(step)), (kind, place, shown_step), "{name}");
+            assert_eq!(
+                (reading.kind, reading.place, reading.place.and_then(step)),
+                (kind, place, shown_step),
+                "{name}"
+            );
         }
     }
 }

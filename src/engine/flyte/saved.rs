@@ -85,7 +85,9 @@ struct ArrayStatus {
 }
 
 fn by_node_phase(phase: u32) -> Verdict {
-    use node_phase::{DYNAMIC, FAILED, FAILING, RECOVERED, SKIPPED, SUCCEEDED, SUCCEEDING, TIMED_OUT, TIMING_OUT, TO_RETRY};
+    use node_phase::{
+        DYNAMIC, FAILED, FAILING, RECOVERED, SKIPPED, SUCCEEDED, SUCCEEDING, TIMED_OUT, TIMING_OUT, TO_RETRY,
+    };
     match phase {
         SUCCEEDING | SUCCEEDED | DYNAMIC => Verdict::Succeeded,
         FAILING | FAILED | TO_RETRY => Verdict::Failed,
@@ -168,7 +170,10 @@ mod tests {
     }
 
     fn streams() -> Vec<Vec<u8>> {
-        vectors("legacy").iter().map(|vector| BASE64_STANDARD.decode(vector["input"].as_str().unwrap()).unwrap()).collect()
+        vectors("legacy")
+            .iter()
+            .map(|vector| BASE64_STANDARD.decode(vector["input"].as_str().unwrap()).unwrap())
+            .collect()
     }
 
     fn unpacked(array: &Packed) -> Value {

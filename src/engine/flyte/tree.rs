@@ -41,7 +41,8 @@ pub struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     pub fn new(run: &'a str, nodes: &'a Nodes) -> Self {
-        let mut tree = Self { run, places: Vec::new(), by_place: HashMap::new(), by_base: OnceCell::new(), last_stop: None };
+        let mut tree =
+            Self { run, places: Vec::new(), by_place: HashMap::new(), by_base: OnceCell::new(), last_stop: None };
         tree.add_level(nodes, None, 0);
         tree
     }
@@ -54,7 +55,8 @@ impl<'a> Tree<'a> {
                 (DYNAMIC_LEVEL, Some(children)) => self.add_level(children, parent, depth),
                 (DYNAMIC_LEVEL, None) => {}
                 _ => {
-                    let branch = node.parent_node.as_deref().filter(|branch| *branch != id && nodes.contains_key(*branch));
+                    let branch =
+                        node.parent_node.as_deref().filter(|branch| *branch != id && nodes.contains_key(*branch));
                     branches.entry(branch).or_default().push((id, node));
                 }
             }
@@ -80,11 +82,16 @@ impl<'a> Tree<'a> {
     fn add_place(&mut self, id: &str, node: &'a NodeStatus, attempt: u32, parent: Option<usize>) -> usize {
         let parent = parent.map(|at| &self.places[at]);
         let hashed = format!("{}-{attempt}", naming::path(parent.map(|parent| parent.hashed.as_str()), id));
-        let spelled = parent.map_or_else(|| format!("{id}-{attempt}"), |parent| format!("{}-{id}-{attempt}", parent.spelled));
+        let spelled =
+            parent.map_or_else(|| format!("{id}-{attempt}"), |parent| format!("{}-{id}-{attempt}", parent.spelled));
         let place = Place {
             is_superseded: parent.is_some_and(|parent| parent.is_superseded || parent.attempt < parent.node.attempts),
             is_closed: parent.is_some_and(|parent| parent.is_closed) || node.is_terminal() || attempt < node.attempts,
-            spelled: if spelled.len() <= MAX_PATH_BYTES { naming::as_in_pod_name(&spelled).into() } else { hashed.clone() },
+            spelled: if spelled.len() <= MAX_PATH_BYTES {
+                naming::as_in_pod_name(&spelled).into()
+            } else {
+                hashed.clone()
+            },
             node,
             attempt,
             hashed,
@@ -101,7 +108,8 @@ impl<'a> Tree<'a> {
     pub fn judge(&self, task: &mut Task) -> Verdict {
         if let Some(place) = self.find(task) {
             task.place = Some(place.spelled.as_str().into());
-            let saved = if place.is_superseded { Verdict::Needed } else { place.node.verdict(task.kind, place.attempt) };
+            let saved =
+                if place.is_superseded { Verdict::Needed } else { place.node.verdict(task.kind, place.attempt) };
             return saved.max(if place.is_closed { Verdict::Over } else { Verdict::Needed });
         }
         if self.is_under_closed_node(task) { Verdict::Over } else { Verdict::Needed }
@@ -113,7 +121,9 @@ impl<'a> Tree<'a> {
             (Some(place), _) => self.by_place.get(place.as_str()).copied(),
             (None, Kind::ArrayNode { index, attempt }) => {
                 let id = format!("n{index}");
-                self.places.iter().position(|place| place.node.may_be_array() && self.names_child(place, &id, attempt, task))
+                self.places
+                    .iter()
+                    .position(|place| place.node.may_be_array() && self.names_child(place, &id, attempt, task))
             }
             (None, _) => {
                 let bases = || self.places.iter().map(|place| naming::base(self.run, &place.hashed)).zip(0..).collect();

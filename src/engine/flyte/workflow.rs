@@ -24,7 +24,8 @@ impl WorkflowRef {
     /// `None` where the pod names no workflow that could exist. Its name goes into a URL, and its author chose it.
     pub fn of(namespace: &str, pod: &Identity) -> Option<Self> {
         let is_object_name = |name: &CompactString| {
-            name.starts_with(|first: char| first.is_ascii_alphanumeric()) && naming::as_in_pod_name(name) == name.as_str()
+            name.starts_with(|first: char| first.is_ascii_alphanumeric())
+                && naming::as_in_pod_name(name) == name.as_str()
         };
         let uid = pod.flyte.as_ref()?.workflow_uid?;
         Some(Self { namespace: namespace.into(), name: pod.run.clone().filter(is_object_name)?, uid })

@@ -1,0 +1,171 @@
+//! The checks of podledger's own objects.
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use jiff::SignedDuration;
+use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration as Configuration, core::v1::Secret};
+use serde_json::{Value, json};
+
+use super::{Finding, fine, problem};
+use crate::{
+    cli::{
+        installation::Installation,
+        output::{count, span},
+        session::Session,
+    },
+    cluster::{
+        Api, ApiError, Call, WEBHOOK_CONFIGURATIONS,
+        api::{METADATA_LIST, found},
+        collection, lease,
+    },
+    ledger::{
+        self, crd,
+        prune::{self, Limit},
+    },
+    names::{FINALIZER, label},
+    pod::wire,
+    settings::{Mode, Settings},
+    tls::{
+        self,
+        certificate::{self, Pair},
+    },
+};
+
+const REINSTALL: &str = "Run `helm upgrade` with your values to restore it.";
+
+fn look_at_server(Settings { namespace, name, .. }: &Settings) -> String {
+    format!("Look at `kubectl -n {namespace} get pods` and `kubectl -n {namespace} logs deployment/{name}`.")
+}
+
+async fn configuration(api: &Api, settings: &Settings) -> Result<Option<Configuration>, ApiError> {
+    found(api.json(Call::get(format!("{WEBHOOK_CONFIGURATIONS}/{}", settings.name))).await)
+}
+
+pub async fn crd(api: &Api) -> Result<Finding> {
+    Ok(match found(api.bytes(Call::get(format!("{}?limit=1", ledger::path(None))).accept(METADATA_LIST)).await)? {
+        Some(_) => fine("PodLedgers are served."),
+        None => problem(
+            "The PodLedger CRD is missing, so nothing can be recorded.",
+            "Run `helm upgrade --install` with podledger's chart.",
+        ),
+    })
+}
+
+pub async fn webhook(session: &Session, Installation { settings, image }: &Installation) -> Result<Finding> {
+    let api = &session.api;
+    if configuration(api, settings).await?.is_none() {
+        return Ok(problem("The MutatingWebhookConfiguration is missing.", REINSTALL));
+    }
+    if settings.mode == Mode::Observe {
+        return Ok(fine("Not in use: observe mode protects no pod."));
+    }
+    let mut candidates = session.namespace().into_iter().chain(settings.track_namespaces.iter().map(String::as_str));
+    let namespace = candidates.find(|namespace| settings.covers(namespace)).unwrap_or("default");
+    // This passes the restricted Pod Security level, and quotas that want every resource named.
+    let size = json!({"cpu": "100m", "memory": "64Mi"});
+    let security = json!({"runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}});
+    let container =
+        json!({"name": "probe", "image": image, "securityContext": security, "resources": {"limits": size}});
+    let pod = json!({"metadata": {"generateName": "podledger-doctor-", "labels": {label::TRACK: "true"}}, "spec": {"containers": [container]}});
+    let call = Call::create(&collection("/api/v1", Some(namespace), "pods"), &pod).dry_run();
+    Ok(match api.protobuf::<wire::Object>(call).await {
+        Ok(pod) if pod.metadata.has_finalizer(FINALIZER) => {
+            fine(format!("A dry-run pod in {namespace} got the finalizer."))
+        }
+        Ok(_) => problem(
+            format!("A dry-run pod in {namespace} did not get the finalizer: the API server cannot reach the webhook."),
+            format!(
+                "{} Let the control plane reach port {} of those pods.",
+                look_at_server(settings),
+                settings.webhook_addr.port()
+            ),
+        ),
+        Err(error) => {
+            problem(format!("A dry-run pod in {namespace} was refused: {error}"), "Choose another namespace with -n.")
+        }
+    })
+}
+
+pub async fn certificate(api: &Api, settings: &Settings) -> Result<Finding> {
+    let secret_name = settings.secret_name();
+    let fix = match settings.cert_secret {
+        Some(_) => format!("Renew the Secret {secret_name}, with tls.crt, tls.key and ca.crt."),
+        None => format!("A running replica repairs this in seconds. {}", look_at_server(settings)),
+    };
+    let secret = found(
+        api.json::<Secret>(Call::get(format!("/api/v1/namespaces/{}/secrets/{secret_name}", settings.namespace))).await,
+    )?;
+    let configuration = configuration(api, settings).await?.unwrap_or_default();
+    let pair = Pair::parse(&secret.and_then(|secret| secret.data).unwrap_or_default());
+    let pair = match pair.and_then(|pair| pair.verify(&tls::hosts(&configuration), api.now()).map(|()| pair)) {
+        Ok(pair) => pair,
+        Err(error) => return Ok(problem(format!("The Secret {secret_name} cannot be used: {error:#}."), fix)),
+    };
+    let is_trusted = |bundle: &Vec<_>| pair.authorities.iter().all(|authority| bundle.contains(authority));
+    let left = pair.expiry().unwrap_or_default().duration_since(api.now());
+    Ok(if !certificate::bundles(&configuration).iter().all(is_trusted) {
+        problem("The caBundle does not hold the certificate's CA.", fix)
+    } else if left < SignedDuration::from_hours(7 * 24).min(settings.cert_validity / 4) {
+        problem(format!("It expires in {}.", span(left)), fix)
+    } else {
+        fine(format!("Trusted, and valid for {}.", span(left)))
+    })
+}
+
+pub async fn leader(api: &Api, settings: &Settings) -> Result<Finding> {
+    let lease = found(api.json(Call::get(lease::path(&settings.namespace, &settings.name))).await)?;
+    Ok(match lease.as_ref().and_then(|lease| lease::holder(lease, api.now())) {
+        Some(holder) => fine(format!("{holder} runs the janitor.")),
+        None => problem("No janitor holds the Lease, so no pod is recorded or released.", look_at_server(settings)),
+    })
+}
+
+pub async fn rbac(api: &Api, installation: &Installation) -> Result<Finding> {
+    let settings = &installation.settings;
+    let (home, name, secret) = (settings.namespace.as_str(), settings.name.as_str(), settings.secret_name());
+    let needs: [(&str, &str, &str, &str, &[&str]); 8] = [
+        ("", "pods", "", "", &["get", "list", "watch", "patch"]),
+        ("", "nodes", "", "", &["get", "list", "watch"]),
+        ("", "events", "", "", &["create"]),
+        ("flyte.lyft.com", "flyteworkflows", "", "", &["get", "list", "watch"]),
+        (crd::GROUP, "podledgers", "", "", &["get", "list", "create", "update", "delete"]),
+        ("admissionregistration.k8s.io", "mutatingwebhookconfigurations", "", name, &["get", "patch"]),
+        ("coordination.k8s.io", "leases", home, name, &["get", "update"]),
+        ("", "secrets", home, &secret, if settings.cert_secret.is_some() { &["get"] } else { &["get", "update"] }),
+    ];
+    let mut missing = Vec::new();
+    for (group, resource, namespace, name, verbs) in needs {
+        for verb in verbs {
+            let attributes =
+                json!({"group": group, "resource": resource, "namespace": namespace, "name": name, "verb": verb});
+            let review = json!({"spec": {"user": installation.username(), "resourceAttributes": attributes}});
+            let answer: Value =
+                api.json(Call::create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)).await?;
+            missing.extend((answer["status"]["allowed"] != true).then(|| format!("{verb} {resource}")));
+        }
+    }
+    Ok(if missing.is_empty() {
+        fine("Its account has every permission that it needs.")
+    } else {
+        problem(format!("Its account may not {}.", missing.join(", ")), REINSTALL)
+    })
+}
+
+pub async fn ledger_size(api: &Api, settings: &Settings) -> Result<Finding> {
+    let (runs, now) = (found(prune::survey(api, None).await)?.unwrap_or_default(), api.now());
+    let (bytes, cap) = (runs.iter().map(|run| run.bytes).sum(), settings.ledger_max_size);
+    let size = format!("{} of {cap}, in {}.", ByteSize(bytes), count(runs.len(), "run"));
+    // The pruner keeps the total just under the cap, so the question is what would go next.
+    let next = prune::overdue(runs, settings.ledger_retention, cap.0 / 10 * 9, now);
+    let is_young = |(run, limit): &(prune::Run, Limit)| {
+        *limit == Limit::Size && now.duration_since(run.last_written).as_hours() < 24
+    };
+    Ok(if next.iter().any(is_young) {
+        problem(
+            format!("{size} Runs less than a day old are next to be pruned."),
+            "Raise ledger.maxSize, or set ledger.messages=false.",
+        )
+    } else {
+        fine(size)
+    })
+}

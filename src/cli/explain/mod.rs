@@ -1,0 +1,158 @@
+//! `podledger explain`: how a pod ended, or why it is still there.
+
+mod ending;
+mod waiting;
+
+use std::io::Write;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use self::waiting::Waiting;
+use super::{
+    installation, live,
+    output::{self, Format, field, program},
+    session::Session,
+};
+use crate::{
+    cluster::{
+        Api, ApiError, Call,
+        api::{PROTOBUF, found},
+        collection, watch,
+    },
+    janitor::tracked::Tracked,
+    ledger::{Record, prune, read},
+    pod::wire,
+    settings::object_name,
+};
+
+#[derive(Args)]
+pub struct Options {
+    /// The pod's name
+    #[arg(value_parser = pod_name)]
+    pod: String,
+    /// The format
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
+    output: Format,
+}
+
+/// `kubectl get -o name` puts the kind in front.
+pub fn pod_name(text: &str) -> Result<String, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    object_name(["pod/", "pods/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(&text))
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Explanation {
+    namespace: String,
+    pod: String,
+    /// For an ended pod that has no record yet, what its record would say now.
+    ending: Option<Record>,
+    is_recorded: bool,
+    evidence: Option<String>,
+    /// `None` once the pod is gone.
+    present: Option<Waiting>,
+    /// The records of other pods that had this name.
+    namesakes: Vec<Record>,
+}
+
+pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<()> {
+    let explanation = explain(session, &options.pod).await?;
+    match options.output {
+        Format::Json => output::print_json(out, &explanation),
+        Format::Text => print(out, &explanation, session.api.now()),
+    }
+}
+
+async fn explain(session: &Session, name: &str) -> Result<Explanation> {
+    let api = &session.api;
+    let mut pods = Vec::new();
+    let by_name =
+        format!("{}?fieldSelector=metadata.name%3D{name}", collection("/api/v1", session.namespace(), "pods"));
+    watch::for_each(api, Call::get(by_name).accept(PROTOBUF), |pod: wire::Pod| pods.push(pod)).await?;
+    if pods.len() > 1 {
+        bail!("{} namespaces have a pod named {name}. Choose one with -n.", pods.len());
+    }
+    let Some(pod) = pods.pop() else {
+        let mut namesakes = records_named(api, session.namespace(), name).await?;
+        let Some(record) = namesakes.pop() else {
+            bail!(
+                "There is no pod named {name} in {}, and no record of one. Run `{} outcomes` to list records.",
+                session.place(),
+                program()
+            );
+        };
+        let (namespace, evidence) = (record.namespace.clone(), Some(ending::evidence(&record)));
+        return Ok(Explanation {
+            namespace,
+            pod: name.into(),
+            ending: Some(record),
+            is_recorded: true,
+            evidence,
+            present: None,
+            namesakes,
+        });
+    };
+
+    let (namespace, settings) = (wire::lossy(&pod.metadata.namespace).into_owned(), installation::settings(api).await?);
+    let mut tracked = Tracked::first_seen(&pod, &settings);
+    let unread = live::look_up(api, tracked.as_mut_slice()).await;
+    let (mut namesakes, mut record) = (Vec::new(), None);
+    if let Some(tracked) = &mut tracked {
+        // A stuck pod can be explained without the CRD, as before an install.
+        found(read::series(api, &tracked.series, |it| namesakes.extend((it.pod == name).then_some(it))).await)?;
+        record = namesakes.extract_if(.., |record| record.pod_uid() == tracked.pod.uid).next();
+        tracked.recorded = tracked.recorded.or(record.as_ref().map(|record| record.outcome));
+    }
+    let (is_recorded, now) = (record.is_some(), api.now());
+    let ending =
+        record.or_else(|| tracked.as_ref().and_then(|pod| Some(pod.record(&pod.ending_so_far(now)?, true, now))));
+    let present = Some(Waiting::of(api, &pod, tracked.as_ref(), &unread, &settings).await);
+    Ok(Explanation {
+        namespace,
+        pod: name.into(),
+        evidence: ending.as_ref().map(ending::evidence),
+        ending,
+        is_recorded,
+        present,
+        namesakes,
+    })
+}
+
+/// Oldest first. A pod's name nearly always starts with its run's, which spares reading the others.
+async fn records_named(api: &Api, namespace: Option<&str>, name: &str) -> Result<Vec<Record>, ApiError> {
+    let mut records = Vec::new();
+    for run in
+        prune::survey(api, namespace).await?.iter().filter(|run| name.starts_with(&format!("{}-", run.series.stem)))
+    {
+        read::series(api, &run.series, |record| records.extend((record.pod == name).then_some(record))).await?;
+    }
+    if records.is_empty() {
+        read::all(api, namespace, |record| records.extend((record.pod == name).then_some(record))).await?;
+    }
+    records.sort_by_key(|record| record.recorded_at);
+    Ok(records)
+}
+
+fn print(out: &mut dyn Write, it: &Explanation, now: Timestamp) -> Result<()> {
+    let presence = if it.present.is_some() { "still exists" } else { "is gone" };
+    writeln!(out, "Pod {}/{} {presence}.\n", it.namespace, console::style(&it.pod).bold())?;
+    if let Some(record) = &it.ending {
+        ending::print(out, record, it.is_recorded, now)?;
+    }
+    if let Some(waiting) = &it.present {
+        waiting.print(out, now)?;
+    }
+    for other in &it.namesakes {
+        field(
+            out,
+            "",
+            "Same name",
+            &format!("UID {}: {}, {}, at {:.0}", other.uid, other.outcome, other.reason, other.ended_at()),
+        )?;
+    }
+    Ok(())
+}

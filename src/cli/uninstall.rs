@@ -1,0 +1,89 @@
+//! `podledger uninstall`, the chart's pre-delete hook. The order matters: whatever can add a finalizer stops first.
+
+use std::{io::Write, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{installation::Installation, live, output, release, session::Session};
+use crate::{
+    cluster::{Api, ApiError, Call, WEBHOOK_CONFIGURATIONS, api::found, lease, watch},
+    janitor::tracked::Tracked,
+    pod::{PodView, wire},
+    settings::Settings,
+};
+
+/// The API server gives up on a create after 34 s, so by then every admitted one has landed.
+const LAST_CREATE: Duration = Duration::from_secs(36);
+/// Within Helm's default timeout of five minutes.
+const PATIENCE: Duration = Duration::from_mins(4);
+const PAUSE: Duration = Duration::from_secs(3);
+
+#[derive(Args)]
+pub struct Options {
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+}
+
+pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<()> {
+    let api = &session.api;
+    let installation = Installation::find(api, session.named_namespace()).await?;
+    let missing = || {
+        format!(
+            "podledger's Deployment was not found. To free what is left, run `{} release --all -A`.",
+            output::program()
+        )
+    };
+    let settings = installation.with_context(missing)?.settings;
+    let Settings { namespace, name, .. } = &settings;
+    release::confirm("Stop podledger and release every pod in the cluster", options.yes)?;
+
+    found(api.bytes(Call::delete(&format!("{WEBHOOK_CONFIGURATIONS}/{name}"), &json!({}))).await)?;
+    let began = Instant::now();
+    let scale = format!("/apis/apps/v1/namespaces/{namespace}/deployments/{name}/scale");
+    api.bytes(Call::patch(&scale, &json!({"spec": {"replicas": 0}}))).await?;
+    output::tell(
+        "Removed the webhooks. Releasing pods until the janitors have stopped and no admitted create can land.",
+    );
+
+    loop {
+        // Only a pass that starts after both can be the last.
+        let is_settled = began.elapsed() > LAST_CREATE;
+        let is_stopped = has_stopped(api, &settings).await?;
+        let pods = live::tracked(api, live::list(None, ""), &settings, Tracked::is_protected).await?;
+        if pods.is_empty() && is_settled && is_stopped {
+            return Ok(writeln!(out, "No pod has podledger's finalizer. The ledgers stay.")?);
+        }
+        let is_late = began.elapsed() > PATIENCE;
+        if is_late && !is_stopped {
+            bail!("A janitor still runs and would adopt pods again. Stop it and run this again.");
+        }
+        // A janitor that still runs does better: it waits for propeller and for kubelets.
+        if is_stopped && !pods.is_empty() {
+            match release::release(api, pods, &settings, out).await {
+                Err(error) if is_late => return Err(error),
+                Err(error) => output::tell(&format!("warning: {error}")),
+                Ok(()) => continue,
+            }
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+async fn has_stopped(api: &Api, Settings { namespace, name, .. }: &Settings) -> Result<bool, ApiError> {
+    let (now, mut is_running) = (api.now(), false);
+    let servers =
+        live::list(Some(namespace), "app.kubernetes.io/name%3Dpodledger,app.kubernetes.io/component%3Dserver");
+    watch::for_each(api, servers, |pod: wire::Pod| {
+        let view = PodView::of(&pod);
+        // A pod on a lost node stays past its deadline for ever.
+        is_running |=
+            view.node.is_some() && !view.status.is_terminal() && view.deletion.is_none_or(|it| now < it.deadline);
+    })
+    .await?;
+    let lease = found(api.json(Call::get(lease::path(namespace, name))).await)?;
+    Ok(!is_running && lease.as_ref().and_then(|lease| lease::holder(lease, now)).is_none())
+}
