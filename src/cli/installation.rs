@@ -1,6 +1,6 @@
 //! Finds podledger's Deployment, whose arguments tell the client what the server's settings are.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use k8s_openapi::{List, api::apps::v1::Deployment};
 
 use crate::{
@@ -42,9 +42,10 @@ impl Installation {
 
 /// The server's settings, or the defaults for a user who may not see them.
 pub async fn settings(api: &Api) -> Result<Settings> {
-    if let Ok(Some(installation)) = Installation::find(api, None).await {
-        return Ok(installation.settings);
-    }
+    settings_of(Installation::find(api, None).await.ok().flatten().as_ref())
+}
+
+pub fn settings_of(installation: Option<&Installation>) -> Result<Settings> {
     // Messages may have been turned off, so none is stored on a guess.
-    Settings::parse(["--ledger-messages=false"]).context("the default settings are invalid")
+    Ok(installation.map_or_else(|| Settings::parse(["--ledger-messages=false"]), |it| Ok(it.settings.clone()))?)
 }

@@ -5,10 +5,12 @@ mod server;
 
 use std::{io::Write, process::ExitCode};
 
-use anyhow::Result;
-use clap::Args;
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
 use console::style;
 use serde::Serialize;
+use strum::IntoStaticStr;
+use tokio::sync::OnceCell;
 
 use super::{
     failure,
@@ -20,9 +22,28 @@ use crate::text;
 
 #[derive(Args)]
 pub struct Options {
+    /// Run only these checks
+    #[arg(long, value_enum, value_delimiter = ',', ignore_case = true, value_name = "CHECKS")]
+    only: Vec<Subject>,
     /// The format
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
     output: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+enum Subject {
+    Crd,
+    Webhook,
+    Certificate,
+    Leader,
+    Rbac,
+    Guard,
+    Policy,
+    Stuck,
+    OtherStuck,
+    LeftRunning,
+    LedgerSize,
 }
 
 /// What one check found. It is a problem if there is something to fix.
@@ -49,45 +70,46 @@ struct Check {
     finding: Finding,
 }
 
-async fn examine(session: &Session) -> Result<Vec<Check>> {
+async fn examine(session: &Session, subjects: &[Subject]) -> Result<Vec<Check>> {
     let api = &session.api;
-    let mut checks = Vec::new();
-    let mut note = |name, result: Result<Finding>| {
-        let unchecked = |error| {
-            problem(
-                format!("Not checked. {:#}", failure::explain(error, api)),
-                "Run doctor as a cluster administrator.",
-            )
-        };
-        let finding = result.unwrap_or_else(unchecked);
-        checks.push(Check { name, ok: finding.fix.is_none(), finding });
-    };
     let installation = Installation::find(api, None).await?;
-    let settings = match &installation {
-        Some(installation) => installation.settings.clone(),
-        None => installation::settings(api).await?,
+    let settings = &installation::settings_of(installation.as_ref())?;
+    let survey = OnceCell::new();
+    let survey = || survey.get_or_try_init(|| pods::Survey::take(api, session.named_namespace(), settings));
+    let check = async |subject| {
+        anyhow::Ok(Some(match (subject, &installation) {
+            (Subject::Crd, _) => server::crd(api).await?,
+            (Subject::Stuck, _) => survey().await?.stuck(settings, installation.is_some()),
+            (Subject::OtherStuck, _) => survey().await?.stuck_elsewhere(settings),
+            (Subject::LeftRunning, _) => survey().await?.left_running(),
+            (Subject::Webhook, None) => problem("podledger is not installed.", "Install its Helm chart."),
+            (_, None) => return Ok(None),
+            (Subject::Webhook, Some(installation)) => server::webhook(session, installation).await?,
+            (Subject::Certificate, _) => server::certificate(api, settings).await?,
+            (Subject::Leader, _) => server::leader(api, settings).await?,
+            (Subject::Rbac, Some(installation)) => server::rbac(api, installation).await?,
+            (Subject::Guard, _) => survey().await?.guard(settings),
+            (Subject::Policy, Some(installation)) => survey().await?.policy(api, installation).await?,
+            (Subject::LedgerSize, _) => server::ledger_size(api, settings).await?,
+        }))
     };
-    let survey = pods::Survey::take(api, session.named_namespace(), &settings).await?;
-    note("crd", server::crd(api).await);
-    if let Some(installation) = &installation {
-        note("webhook", server::webhook(session, installation).await);
-        note("certificate", server::certificate(api, &settings).await);
-        note("leader", server::leader(api, &settings).await);
-        note("rbac", server::rbac(api, installation).await);
-        note("guard", Ok(survey.guard(&settings)));
-        note("policy", survey.policy(api, installation).await);
-        note("ledger size", server::ledger_size(api, &settings).await);
-    } else {
-        note("install", Ok(problem("podledger is not installed.", "Install its Helm chart.")));
+    let unchecked = |error| {
+        problem(format!("Not checked. {:#}", failure::explain(error, api)), "Run doctor as a cluster administrator.")
+    };
+    let mut checks = Vec::new();
+    for &subject in subjects {
+        let finding = check(subject).await.unwrap_or_else(|error| Some(unchecked(error)));
+        checks.extend(finding.map(|finding| Check { name: subject.into(), ok: finding.fix.is_none(), finding }));
     }
-    note("stuck pods", Ok(survey.stuck(&settings, installation.is_some())));
-    note("other stuck", Ok(survey.stuck_elsewhere(&settings)));
-    note("left running", Ok(survey.left_running()));
+    if checks.is_empty() {
+        bail!("podledger is not installed, so there is nothing to check. Install its Helm chart.");
+    }
     Ok(checks)
 }
 
 pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<ExitCode> {
-    let checks = examine(session).await?;
+    let checks =
+        examine(session, if options.only.is_empty() { Subject::value_variants() } else { &options.only }).await?;
     if options.output == Format::Json {
         output::print_json(out, &checks)?;
     } else {

@@ -1,0 +1,8 @@
+apiVersion: v2
+name: podledger
+description: Records how every tracked pod ended before the pod disappears
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.30.0-0"
+keywords: [flyte, finalizer, webhook]

@@ -1,0 +1,50 @@
+groups:
+  - name: podledger
+    rules:
+      - alert: PodledgerPodsBlocked
+        expr: max(podledger_oldest_blocked_seconds) > 120
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: Pods have waited minutes for podledger to release them.
+          runbook: docs/monitoring.md#podledgerpodsblocked
+      - alert: PodledgerRecordsFailing
+        expr: sum(rate(podledger_errors_total{operation="record"}[3m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: podledger cannot write ledgers, so ended pods stay.
+          runbook: docs/monitoring.md#podledgerrecordsfailing
+      - alert: PodledgerNoJanitor
+        expr: (sum(podledger_leader) or vector(0)) < 1
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: No podledger replica runs the janitor, so no pod is recorded or released.
+          runbook: docs/monitoring.md#podledgernojanitor
+      - alert: PodledgerWebhookMissed
+        expr: sum(increase(podledger_adopted_pods_total[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Tracked pods keep being created without passing podledger's webhook.
+          runbook: docs/monitoring.md#podledgerwebhookmissed
+      - alert: PodledgerGuardNotMatching
+        expr: sum(increase(podledger_unguarded_pods_total[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Flyte pods are created by an account that podledger's guard does not cover.
+          runbook: docs/monitoring.md#podledgerguardnotmatching
+      - alert: PodledgerCertificateExpiring
+        expr: min(podledger_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: podledger's webhook certificate expires within a week.
+          runbook: docs/monitoring.md#podledgercertificateexpiring
+      - alert: PodledgerHistoryShort
+        expr: min(min_over_time((podledger_ledger_history_seconds > 0)[1h:30s])) < 86400
+        labels: {severity: warning}
+        annotations:
+          summary: podledger prunes runs that are less than a day old.
+          runbook: docs/monitoring.md#podledgerhistoryshort
