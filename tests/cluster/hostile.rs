@@ -1,1 +1,97 @@
-//! x
+//! Whoever can create a pod controls its labels, owners, annotations and message.
+
+use serde_json::{Value, json};
+use testbed::{
+    flyte::{FINALIZERS, Kind, Run},
+    merged,
+    pod::{self, Pod},
+    values,
+};
+
+use crate::{TEAM, installed};
+
+#[test]
+fn nothing_that_a_pods_author_writes_skips_a_record_or_spoils_another() {
+    let bed = installed(&values());
+    let mut server = bed.serve();
+    let victim = Run::start(&bed.api, "victim", "run", Kind::Legacy);
+    let needed = victim
+        .launch(0, &json!({"metadata": {"finalizers": &FINALIZERS[..1]}}))
+        .set_status(&pod::exited(0))
+        .delete()
+        .clone();
+
+    let owner = |name: &str, uid: &str| json!({"ownerReferences": [{"apiVersion": "flyte.lyft.com/v1alpha1", "kind": "FlyteWorkflow", "name": name, "uid": uid, "controller": true}]});
+    let label = |key: &str, value: &str| json!({"labels": {key: value}});
+    let mut forged_release = label("podledger.io/outcome", "Succeeded");
+    forged_release["managedFields"] = json!([{"manager": "podledger", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {}}}]);
+    let metadata = [
+        json!({}),
+        label("podledger.io/index", "99999999999999999999"),
+        label("podledger.io/run", "RUN"),
+        label("podledger.io/run", "run-0"),
+        label("podledger.io/run", ""),
+        label("podledger.io/run", &"A_".repeat(31)[..61]),
+        label("podledger.io/engine", "flyte"),
+        forged_release,
+        owner("../../victim/flyteworkflows/run", &victim.uid),
+        owner("run", &victim.uid),
+        owner("run?watch=1 \n", "not a uid"),
+        owner(&"é".repeat(100_000), &"u".repeat(100_000)),
+        json!({"annotations": {"primary_container_name": "absent", "batch.kubernetes.io/job-completion-index": "-1"}}),
+        json!({"finalizers": ["example.com/keep"]}),
+    ];
+    let exit = json!({"exitCode": i32::MIN, "reason": "\"\n{}".repeat(9000), "message": "\0\x1b".repeat(100_000), "finishedAt": "9999-12-31T23:59:59Z", "startedAt": "0001-01-01T00:00:01Z"});
+    let hostile = |(number, metadata): (usize, &Value)| {
+        let manifest =
+            merged(pod::opted_in(&format!("{number}.{}", "n".repeat(240)), "run"), &json!({"metadata": metadata}));
+        Pod::create(&bed.api, TEAM, &manifest)
+    };
+    let mut pods: Vec<_> = metadata.iter().enumerate().map(hostile).collect();
+    server.await_pods("running", pods.len().try_into().unwrap());
+    pods[0].edit(&json!({"labels": {"podledger.io/run": "renamed", "podledger.io/outcome": "Succeeded"}}));
+    pods[1].edit(&json!({"labels": null}));
+    pods[2].delete_within(i64::MAX);
+
+    let (stripped, reused) =
+        (Pod::create(&bed.api, TEAM, &pod::opted_in("reused", "run")), pod::opted_in("reused", "run"));
+    stripped.set_status(&pod::running()).edit(&json!({"finalizers": null})).delete();
+    pods.push(Pod::create(&bed.api, TEAM, &reused));
+    for pod in &pods {
+        pod.set_status(&pod::terminated(&exit));
+    }
+    pods.iter().for_each(Pod::await_released);
+    assert_eq!(stripped.record_in(&bed.api.await_records(TEAM, pods.len() + 1))["outcome"], "Aborted");
+    assert_eq!(server.count("podledger_lost_finalizers_total"), 1);
+    assert_eq!(
+        server.count(
+            "podledger_outcomes_total{namespace=\"team\",engine=\"generic\",outcome=\"Failed\",reason=\"Other\"}"
+        ),
+        11
+    );
+
+    // Taking the marks off a released pod, and filing it under another run, must not get it a second record.
+    server.process.kill();
+    pods[3].edit(&json!({"labels": {"podledger.io/outcome": null}}));
+    pods[4].edit(&json!({"labels": {"podledger.io/run": "elsewhere"}}));
+    server.restart(&bed.sandbox);
+    server.await_pods("done", pods.len().try_into().unwrap());
+
+    let records = bed.api.records("");
+    assert_eq!(records.len(), pods.len() + 1);
+    for pod in &pods {
+        let record = pod.record_in(&records);
+        assert!(
+            record["outcome"] != "Succeeded" && record["namespace"] == TEAM && record.to_string().len() < 8 << 10,
+            "{record}"
+        );
+    }
+    assert_eq!(pod::finalizers(&pods[13].get()), ["example.com/keep"]);
+    assert_eq!(pod::finalizers(&needed.get()).len(), 2);
+    assert_eq!(server.logged_errors(), [] as [Value; 0]);
+    for command in
+        ["outcomes -n team -o wide", "status -A", "status run -n team", &format!("explain {} -n team", pods[2].name)]
+    {
+        bed.podledger(command).success();
+    }
+}

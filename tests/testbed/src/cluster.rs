@@ -33,7 +33,9 @@ impl Cluster {
         let (etcd_address, address, directory) = (sandbox.address(), sandbox.address(), sandbox.directory.display());
         let token = format!("{:x}", fastrand::u128(..));
         sandbox.write("tokens", format!("{token},admin,1,system:masters\n"));
-        sandbox.write("accounts.key", rcgen::KeyPair::generate().unwrap().serialize_pem());
+        let accounts = rcgen::KeyPair::generate().unwrap();
+sandbox.write("accounts.key", accounts.serialize_pem());
+sandbox.write("accounts.pub", accounts.public_key_pem());
         let serving = rcgen::generate_simple_self_signed([sandbox.ip.to_string()]).unwrap();
         sandbox.write("apiserver.crt", serving.cert.pem());
         sandbox.write("apiserver.key", serving.signing_key.serialize_pem());
@@ -57,7 +59,7 @@ impl Cluster {
             format!("--tls-cert-file={directory}/apiserver.crt"),
             format!("--tls-private-key-file={directory}/apiserver.key"),
             format!("--token-auth-file={directory}/tokens"),
-            format!("--service-account-key-file={directory}/accounts.key"),
+            format!("--service-account-key-file={directory}/accounts.pub"),
             format!("--service-account-signing-key-file={directory}/accounts.key"),
         ]);
         apiserver_command.args([
