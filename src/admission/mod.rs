@@ -86,8 +86,8 @@ pub fn review(body: &[u8], settings: &Settings, metrics: &Metrics) -> serde_json
 }
 
 fn patch_for(request: &Request, settings: &Settings, metrics: &Metrics) -> serde_json::Result<Option<Vec<u8>>> {
-    fn encode(patch: Option<impl Serialize>) -> serde_json::Result<Option<Vec<u8>>> {
-        patch.as_ref().map(serde_json::to_vec).transpose()
+    fn encode(patch: Option<&impl Serialize>) -> serde_json::Result<Option<Vec<u8>>> {
+        patch.map(serde_json::to_vec).transpose()
     }
     let is_pod = request.kind.as_ref().is_none_or(|kind| kind.name == "Pod")
         && request.sub_resource.as_deref().is_none_or(str::is_empty);
@@ -105,13 +105,13 @@ fn patch_for(request: &Request, settings: &Settings, metrics: &Metrics) -> serde
                 metrics.injected.inc();
                 metrics.unguarded.inc_by(u64::from(settings.flyte_guard && flyte::is_task(&pod) && !is_propeller()));
             }
-            encode(patch)
+            encode(patch.as_ref())
         }
         "UPDATE" if settings.flyte_guard && is_propeller() => {
             let written = request.object.ok_or_else(required("object"))?;
             let patch = guard::guard(written, request.old_object.ok_or_else(required("oldObject"))?)?;
             metrics.rebased.inc_by(u64::from(patch.is_some() && is_real));
-            encode(patch)
+            encode(patch.as_ref())
         }
         _ => Ok(None),
     }

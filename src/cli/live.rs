@@ -93,7 +93,7 @@ pub async fn look_up(api: &Api, pods: &mut [Tracked]) -> Unread {
             |verdict: &dyn Fn(&mut Tracked) -> Verdict| pods.iter_mut().for_each(|pod| pod.verdict = verdict(pod));
         match reply.as_ref().map(|text| text.as_deref().map(serde_json::from_slice::<Workflow>)) {
             Ok(Some(Ok(workflow))) if workflow.reference() == reference => {
-                workflow.read(|saved| judge(&|pod| saved.judge(&mut pod.identity)))
+                workflow.read(|saved| judge(&|pod| saved.judge(&mut pod.identity)));
             }
             Ok(None | Some(Ok(_))) => judge(&|_| Verdict::Over),
             Err(_) | Ok(Some(Err(_))) => {

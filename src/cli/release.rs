@@ -158,7 +158,7 @@ pub async fn release(api: &Api, mut pods: Vec<Tracked>, settings: &Settings, out
                 output::tell(&format!(
                     "warning: printing {} that cannot be stored: {error}",
                     count(unstored.len(), "record")
-                ))
+                ));
             });
         }
         for record in unstored {

@@ -125,13 +125,15 @@ impl Call {
         Self::write(Method::PUT, path, JSON, object)
     }
 
-    pub fn patch(path: &str, patch: &impl Serialize) -> Self {
-        Self::write(Method::PATCH, path, "application/strategic-merge-patch+json", patch)
+    pub fn patch(path: &str, changes: &impl Serialize) -> Self {
+        Self::write(Method::PATCH, path, "application/strategic-merge-patch+json", changes)
     }
 
     /// Unlike a POST, this creates an object under an RBAC rule that names it.
-    pub fn apply(path: &str, object: &impl Serialize) -> Self {
-        Self::write(Method::PATCH, path, "application/apply-patch+yaml", object)
+    pub fn create_empty(path: &str, api_version: &str, kind: &str) -> Self {
+        let object =
+            serde_json::json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": path.rsplit('/').next()}});
+        Self::write(Method::PATCH, path, "application/apply-patch+yaml", &object)
     }
 
     pub fn delete(path: &str, options: &impl Serialize) -> Self {

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
-use serde_json::json;
 use tokio::time::sleep;
 
 use super::{Api, ApiError, Call, api::found};
@@ -81,9 +80,7 @@ impl Candidate {
         {
             lease
         } else {
-            self.api
-                .json(Call::apply(&self.path, &json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"})))
-                .await?
+            self.api.json(Call::create_empty(&self.path, "coordination.k8s.io/v1", "Lease")).await?
         };
         let now = self.api.now();
         if holder(&lease, now).is_some_and(|holder| holder != self.identity) {

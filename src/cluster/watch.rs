@@ -49,7 +49,7 @@ pub enum Feed {
 struct Frames<T> {
     api: Api,
     began: Instant,
-    frames: BoxStream<'static, Result<T, ApiError>>,
+    stream: BoxStream<'static, Result<T, ApiError>>,
 }
 
 impl<T> Frames<T> {
@@ -59,12 +59,12 @@ impl<T> Frames<T> {
     {
         let began = Instant::now();
         let body = StreamReader::new(api.open(call).await?.into_data_stream().map_err(io::Error::other));
-        let frames = FramedRead::new(body, codec).map_err(|error| ApiError::unreachable(&error)).boxed();
-        Ok(Self { api: api.clone(), began, frames })
+        let stream = FramedRead::new(body, codec).map_err(|error| ApiError::unreachable(&error)).boxed();
+        Ok(Self { api: api.clone(), began, stream })
     }
 
     async fn next(&mut self) -> Result<Option<T>, ApiError> {
-        if let Ok(frame) = timeout(LONGEST_SILENCE, self.frames.next()).await {
+        if let Ok(frame) = timeout(LONGEST_SILENCE, self.stream.next()).await {
             return frame.transpose();
         }
         self.api.reconnect(self.began).await;

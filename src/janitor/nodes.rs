@@ -88,7 +88,7 @@ impl Janitor {
                 self.nodes.has_listed = true;
                 let missing = self.nodes.by_name.iter().filter(|(_, node)| node.listed_in != self.nodes.list_number);
                 for name in missing.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-                    self.set_node(name, None, false);
+                    self.set_node(&name, None, false);
                 }
                 return;
             }
@@ -97,7 +97,7 @@ impl Janitor {
         };
         match wire::Node::decode(object) {
             Ok(node) => self.set_node(
-                text::name(&node.metadata.name).unwrap_or_default(),
+                &text::name(&node.metadata.name).unwrap_or_default(),
                 exists.then(|| NodeView::of(&node)),
                 false,
             ),
@@ -105,17 +105,17 @@ impl Janitor {
         }
     }
 
-    fn set_node(&mut self, name: CompactString, view: Option<NodeView>, is_gone: bool) {
-        let node = self.nodes.by_name.entry(name.clone()).or_default();
+    fn set_node(&mut self, name: &str, view: Option<NodeView>, is_gone: bool) {
+        let node = self.nodes.by_name.entry(name.into()).or_default();
         node.listed_in = self.nodes.list_number;
         let is_news = node.view != view || node.is_gone != is_gone;
         if is_news {
             (node.view, node.is_gone) = (view, is_gone);
         }
         if node.is_unused() {
-            self.nodes.by_name.remove(&name);
+            self.nodes.by_name.remove(name);
         } else if is_news {
-            self.advance_pods_on(&name);
+            self.advance_pods_on(name);
         }
     }
 
@@ -150,7 +150,7 @@ impl Janitor {
                 // The watch may have brought the node meanwhile, and will bring whatever follows.
                 if node.view.is_none() {
                     let is_gone = view.is_none();
-                    self.set_node(name, view, is_gone);
+                    self.set_node(&name, view, is_gone);
                 }
             }
             Err(error) => {

@@ -129,7 +129,7 @@ impl Janitor {
                 (writer, receipts, result.map_err(|error| (error, batch)))
             };
             self.request(write, |janitor, (writer, receipts, result)| {
-                janitor.on_written(series, writer, receipts, result)
+                janitor.on_written(series, writer, receipts, result);
             });
         }
     }

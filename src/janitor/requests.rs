@@ -91,7 +91,7 @@ impl Janitor {
                 Request::Node(name) => {
                     let (api, wanted) = (self.api.clone(), name.clone());
                     self.request_in(slot, async move { nodes::read(&api, &wanted).await }, |janitor, node| {
-                        janitor.on_node_read(*name, node)
+                        janitor.on_node_read(*name, node);
                     });
                 }
             }
@@ -130,14 +130,14 @@ impl Janitor {
                 let call = patch.call(&entry.pod);
                 let call = if failures % 4 == 3 { call.within(PATIENT_DEADLINE) } else { call };
                 self.request_in(slot, async move { patch::send(&api, call).await }, move |janitor, result| {
-                    janitor.on_patched(uid, wanted, patch, result)
+                    janitor.on_patched(uid, wanted, patch, result);
                 });
                 Work::InFlight
             }
             Step::Read(Lookup::Pod) => {
                 let call = Call::get(entry.pod.pod.path()).accept(METADATA);
                 self.request_in(slot, async move { found(api.protobuf(call).await) }, move |janitor, result| {
-                    janitor.on_pod_read(uid, result)
+                    janitor.on_pod_read(uid, result);
                 });
                 Work::InFlight
             }
@@ -167,7 +167,7 @@ impl Janitor {
             }
             // The pod changed before it could be adopted, and that event is on its way.
             Err(error) if sent == Patch::Adopt && error.is_conflict() => {
-                self.retry_later(uid, Some(wanted), LONGEST_BACKOFF)
+                self.retry_later(uid, Some(wanted), LONGEST_BACKOFF);
             }
             Err(error) => {
                 let operation = if sent == Patch::Adopt { Operation::Adopt } else { Operation::Release };

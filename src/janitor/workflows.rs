@@ -161,12 +161,12 @@ impl Janitor {
             self.workflows.reads_in_flight += 1;
             let (api, call) = (self.api.clone(), Call::get(workflow.path()));
             self.request(async move { found(api.bytes(call).await) }, move |janitor, reply| {
-                janitor.on_workflow_read(workflow, reply)
+                janitor.on_workflow_read(workflow, &reply);
             });
         }
     }
 
-    fn on_workflow_read(&mut self, reference: WorkflowRef, reply: Result<Option<Bytes>, ApiError>) {
+    fn on_workflow_read(&mut self, reference: WorkflowRef, reply: &Result<Option<Bytes>, ApiError>) {
         self.workflows.reads_in_flight -= 1;
         let Some(group) = self.workflows.groups.get_mut(&reference) else { return };
         // Anything else means that the group was made anew after this read was sent.

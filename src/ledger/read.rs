@@ -46,7 +46,9 @@ pub(super) async fn page_numbers(
         }
     })
     .await?;
-    pages.values_mut().for_each(|numbers| numbers.sort_unstable());
+    for numbers in pages.values_mut() {
+        numbers.sort_unstable();
+    }
     Ok(pages)
 }
 

@@ -94,7 +94,7 @@ impl Writer {
                     receipts.extend(batch.drain(..).map(|record| Receipt { record, written: Written::Never }));
                 }
                 Err(error) if (error.is_conflict() || error.is_not_found()) && conflicts < MAX_CONFLICTS => {
-                    conflicts += 1
+                    conflicts += 1;
                 }
                 result => result?,
             }

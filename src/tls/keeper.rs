@@ -133,7 +133,7 @@ impl Keeper {
         }
         let mut secret = match secret {
             Some(secret) => secret,
-            None => self.api.json(Call::apply(&path, &json!({"apiVersion": "v1", "kind": "Secret"}))).await?,
+            None => self.api.json(Call::create_empty(&path, "v1", "Secret")).await?,
         };
         if let Ok(pair) = read(&secret, after(now, *cert_validity / 3)) {
             return Ok(pair);

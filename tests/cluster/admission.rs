@@ -109,7 +109,9 @@ fn bad_slow_and_huge_requests_get_a_clear_refusal_and_harm_nothing() {
     assert!(send(&large).unwrap().1.contains("JSONPatch"));
 
     let stalled: Vec<_> = (0..300).map(|_| TcpStream::connect(server.webhook).unwrap()).collect();
-    stalled.iter().for_each(|mut stream| stream.write_all(&[0x16, 3, 1]).unwrap());
+    for mut stream in &stalled {
+        stream.write_all(&[0x16, 3, 1]).unwrap();
+    }
     in_parallel(0..48, |_| send(&large).is_ok());
     assert!(pod::is_protected(&Pod::create(&bed.api, TEAM, &pod::opted_in("real", "run")).get()));
     assert!(server.process.peak_mib() < 200.0, "{} MiB is near the chart's limit", server.process.peak_mib());

@@ -179,7 +179,7 @@ fn a_missing_crd_or_cluster_gets_one_sentence_and_a_next_step() {
         ("--context missing".into(), "missing"),
     ] {
         in_parallel(["outcomes", "doctor", "release --all"], |command| {
-            assert_sentence(bed.podledger(&format!("{command} {flags}")), cause)
+            assert_sentence(bed.podledger(&format!("{command} {flags}")), cause);
         });
     }
 }

@@ -129,7 +129,9 @@ fn a_succeeded_pod_outlives_pod_gc_until_its_result_is_saved() {
     drop(server);
     bed.install(&json!({"flyte": {"holdCap": "2s"}}));
     let server = bed.serve();
-    runs.iter().for_each(|(pods, _)| pods[3].await_gone());
+    for (pods, _) in &runs {
+        pods[3].await_gone();
+    }
     server.await_metric("podledger_expired_holds_total", 2);
 }
 
@@ -255,7 +257,7 @@ fn replayed_events_cause_no_write_and_no_error() {
     run.save(&[Saved::Running; 20]);
     pods[0].edit(&json!({"labels": {"touched": "yes"}}));
     let mut watches = 0;
-    for (method, path) in requests.iter() {
+    for (method, path) in &requests {
         assert!(method == "GET" || path.contains("/leases/"), "{method} {path}");
         watches += usize::from(path.contains("/pods?watch"));
         if watches == 2 && path.contains("/leases/") {

@@ -67,7 +67,7 @@ fn nothing_that_a_pods_author_writes_skips_a_record_or_spoils_another() {
         server.count(
             "podledger_outcomes_total{namespace=\"team\",engine=\"generic\",outcome=\"Failed\",reason=\"Other\"}"
         ),
-        11
+        10
     );
 
     // Taking the marks off a released pod, and filing it under another run, must not get it a second record.

@@ -70,4 +70,8 @@ fn a_rolling_upgrade_under_load_misses_no_pod_and_counts_none_twice() {
     finish_and_delete(&start_pods(&bed, TEAM, "after-the-kill", 5));
     replicas[0].await_leader();
     bed.api.await_no_pods(TEAM);
+
+    let lease = "/apis/coordination.k8s.io/v1/namespaces/podledger/leases/podledger";
+    bed.api.delete(lease).ok();
+    wait_until("a deleted Lease is made again", || bed.api.get(lease).body["spec"]["holderIdentity"].is_string());
 }

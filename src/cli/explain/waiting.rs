@@ -124,7 +124,7 @@ impl Waiting {
         let unchecked = [("its node", unread.nodes), ("its FlyteWorkflow", unread.workflows)];
         Self {
             phase: view.status.phase.map(Into::into),
-            deleted_at: view.deletion.map(|deletion| deletion.requested_at()),
+            deleted_at: view.deletion.map(crate::pod::Deletion::requested_at),
             podledger: describe(step.as_ref()).into(),
             until: if let Some(Step::AwaitKubelet(until) | Step::Hold(Some(until))) = step {
                 Some(until)

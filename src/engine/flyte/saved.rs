@@ -59,7 +59,8 @@ pub struct NodeStatus {
     pub attempts: u32,
     pub stopped_at: Option<Timestamp>,
     pub parent_node: Option<String>,
-    pub sub_node_status: Option<Nodes>,
+    #[serde(rename = "subNodeStatus")]
+    pub children: Option<Nodes>,
     #[serde(rename = "TaskNodeStatus")]
     task: Option<TaskStatus>,
     #[serde(rename = "arrayNodeStatus")]

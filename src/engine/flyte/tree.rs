@@ -51,7 +51,7 @@ impl<'a> Tree<'a> {
         // A branch's child is stored beside it, and names it as its parent.
         let mut branches: Branches = HashMap::new();
         for (id, node) in nodes.iter().filter_map(|(id, node)| Some((id.as_str(), node.as_ref()?))) {
-            match (id, &node.sub_node_status) {
+            match (id, &node.children) {
                 (DYNAMIC_LEVEL, Some(children)) => self.add_level(children, parent, depth),
                 (DYNAMIC_LEVEL, None) => {}
                 _ => {
@@ -72,7 +72,7 @@ impl<'a> Tree<'a> {
                 }
                 let at = self.add_place(id, node, attempt, parent);
                 self.add_children(branches, Some(id), Some(at), depth + 1);
-                if let Some(children) = &node.sub_node_status {
+                if let Some(children) = &node.children {
                     self.add_level(children, Some(at), depth + 1);
                 }
             }

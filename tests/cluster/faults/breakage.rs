@@ -145,7 +145,7 @@ impl Rig {
         let api = self.bed.api.clone();
         match fault {
             Fault::FrozenLeader => {
-                self.frozen = Some(self.leader()).inspect(|leader| self.replicas[*leader].process.signal(Signal::STOP))
+                self.frozen = Some(self.leader()).inspect(|leader| self.replicas[*leader].process.signal(Signal::STOP));
             }
             Fault::TwoJanitors => {
                 let (webhook, metrics) = (self.bed.sandbox.address(), self.bed.sandbox.address());
@@ -223,7 +223,7 @@ impl Rig {
         let api = self.bed.api.clone();
         match fault {
             Fault::FrozenLeader => {
-                self.frozen.take().into_iter().for_each(|frozen| self.replicas[frozen].process.signal(Signal::CONT))
+                self.frozen.take().into_iter().for_each(|frozen| self.replicas[frozen].process.signal(Signal::CONT));
             }
             Fault::TwoJanitors => self.rival = None,
             Fault::ExpiredWatches | Fault::Refusals | Fault::LostReplies => {

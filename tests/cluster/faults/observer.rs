@@ -103,7 +103,7 @@ impl Observer {
             let after = if is_gone { Vec::new() } else { pod::finalizers(&pod) };
             let is_recorded = recorded_at.get(&life.pod.uid).is_some_and(|recorded| *recorded < version(&pod));
             let mut require = |holds: bool, complaint: &str| {
-                broken.extend((!holds).then(|| format!("{} ({:?}) {complaint}", life.pod.name, life.script)))
+                broken.extend((!holds).then(|| format!("{} ({:?}) {complaint}", life.pod.name, life.script)));
             };
             require(!is_gone || is_recorded, "vanished before it was recorded");
             require(life.is_deleted() || (!is_gone && pod["metadata"]["deletionTimestamp"].is_null()), "was deleted");

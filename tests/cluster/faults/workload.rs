@@ -166,7 +166,7 @@ impl Round {
                     &format!("/api/v1/nodes/{name}-flaky/status"),
                     &json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}}),
                 )
-            })
+            });
         };
         set_flaky("Unknown");
         insist("the node goes", || api.delete(&format!("/api/v1/nodes/{name}-lost")));
@@ -185,7 +185,7 @@ impl Round {
     fn play(&self, life: &Life) {
         let (api, path) = (&self.api, &life.pod.path);
         let status = |status: Value| {
-            insist("the status is set", || api.merge(&format!("{path}/status"), &json!({"status": status})))
+            insist("the status is set", || api.merge(&format!("{path}/status"), &json!({"status": status})));
         };
         let edit =
             |metadata: Value| insist("the pod is edited", || api.strategic(path, &json!({"metadata": metadata})));

@@ -139,16 +139,16 @@ impl Client {
         self.send("PUT", path, METADATA, Some((JSON, object)))
     }
 
-    pub fn merge(&self, path: &str, patch: &Value) -> Reply {
-        self.send("PATCH", path, METADATA, Some(("application/merge-patch+json", patch)))
+    pub fn merge(&self, path: &str, changes: &Value) -> Reply {
+        self.send("PATCH", path, METADATA, Some(("application/merge-patch+json", changes)))
     }
 
-    pub fn strategic(&self, path: &str, patch: &Value) -> Reply {
-        self.send("PATCH", path, METADATA, Some(("application/strategic-merge-patch+json", patch)))
+    pub fn strategic(&self, path: &str, changes: &Value) -> Reply {
+        self.send("PATCH", path, METADATA, Some(("application/strategic-merge-patch+json", changes)))
     }
 
-    pub fn json_patch(&self, path: &str, patch: &Value) -> Reply {
-        self.send("PATCH", path, METADATA, Some(("application/json-patch+json", patch)))
+    pub fn json_patch(&self, path: &str, changes: &Value) -> Reply {
+        self.send("PATCH", path, METADATA, Some(("application/json-patch+json", changes)))
     }
 
     pub fn delete(&self, path: &str) -> Reply {

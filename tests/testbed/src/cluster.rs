@@ -11,6 +11,9 @@ use serde_json::{Value, json};
 
 use crate::{Client, Output, Process, Sandbox, output, tools, wait_until};
 
+/// Where pods find the API server, when there is a kubelet.
+const IN_CLUSTER_IP: &str = "10.96.0.1";
+
 pub struct Cluster {
     pub api: Client,
     pub kubeconfig: PathBuf,
@@ -34,9 +37,9 @@ impl Cluster {
         let token = format!("{:x}", fastrand::u128(..));
         sandbox.write("tokens", format!("{token},admin,1,system:masters\n"));
         let accounts = rcgen::KeyPair::generate().unwrap();
-sandbox.write("accounts.key", accounts.serialize_pem());
-sandbox.write("accounts.pub", accounts.public_key_pem());
-        let serving = rcgen::generate_simple_self_signed([sandbox.ip.to_string()]).unwrap();
+        sandbox.write("accounts.key", accounts.serialize_pem());
+        sandbox.write("accounts.pub", accounts.public_key_pem());
+        let serving = rcgen::generate_simple_self_signed([sandbox.ip.to_string(), IN_CLUSTER_IP.into()]).unwrap();
         sandbox.write("apiserver.crt", serving.cert.pem());
         sandbox.write("apiserver.key", serving.signing_key.serialize_pem());
 
@@ -67,8 +70,11 @@ sandbox.write("accounts.pub", accounts.public_key_pem());
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://localhost",
             "--service-cluster-ip-range=127.200.0.0/16",
-            "--disable-admission-plugins=ServiceAccount",
         ]);
+        // That plugin needs a controller to make each namespace's account.
+        if !apiserver_flags.contains(&"--enable-admission-plugins=ServiceAccount") {
+            apiserver_command.arg("--disable-admission-plugins=ServiceAccount");
+        }
         apiserver_command.args(apiserver_flags);
 
         let mut cluster = Self {

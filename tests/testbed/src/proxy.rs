@@ -82,7 +82,7 @@ impl Proxy {
         self.state.silent_below.store(self.state.connections.load(Ordering::Relaxed), Ordering::Relaxed);
     }
 
-    /// Every open watch closes at its next event.
+    /// Every open watch ends at its next event.
     pub fn cut_watches(&self) {
         self.state.cuts.fetch_add(1, Ordering::Relaxed);
     }
@@ -173,7 +173,8 @@ impl State {
                 let length = body.read(&mut chunk)?;
                 self.check_silence(stream, number)?;
                 if is_watch && self.cuts.load(Ordering::Relaxed) != cuts {
-                    return Ok(());
+                    stream.write_all(b"0\r\n\r\n")?;
+                    break;
                 }
                 crate::wait_until("the watch is let through", || {
                     !is_watch || self.held_watches.lock().unwrap().is_none_or(|text| !path.contains(text))

@@ -24,6 +24,10 @@ const OLDEST_SERVER: Package = Package(
     "kubernetes-server-1.30.3-haa56f51_0.conda",
     "f56586392571c56af013cdf364167ae8dc7d7ab93acc06bab90d5133f62a60f6",
 );
+const NODE: Package = Package(
+    "kubernetes-node-1.34.3-h6950dcc_0.conda",
+    "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
+);
 const CLIENT: Package = Package(
     "kubernetes-client-1.34.3-h6950dcc_0.conda",
     "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
@@ -53,6 +57,7 @@ pub fn program(name: &str) -> PathBuf {
         "etcd" => ETCD,
         "helm" => HELM,
         "kubectl" => CLIENT,
+        "kubelet" | "kube-proxy" => NODE,
         "prometheus" => PROMETHEUS,
         _ if env::var("TESTBED_KUBERNETES").is_ok_and(|choice| choice.trim().eq_ignore_ascii_case("oldest")) => {
             OLDEST_SERVER

@@ -1,0 +1,124 @@
+//! A one-node cluster with containerd and a kubelet. It is only ever started inside `seal.sh`.
+
+use std::{fs, path::Path};
+
+use serde_json::{Value, json};
+use testbed::{Cluster, Process, output, tools, wait_until};
+
+const NODE_IP: &str = "10.244.0.1";
+pub const PROGRAMS: [&str; 9] = [
+    "etcd",
+    "helm",
+    "kubectl",
+    "kubelet",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-proxy",
+    "kube-scheduler",
+    "prometheus",
+];
+pub const BUSYBOX: &str = "local/busybox:1";
+
+pub struct Node {
+    _processes: Vec<Process>,
+    pub cluster: Cluster,
+}
+
+pub fn is_sealed() -> bool {
+    std::env::var_os("PODLEDGER_TEST_SEALED").is_some() && gethostname::gethostname() == "sealed"
+}
+
+/// An image of one file, as an archive that containerd imports.
+pub fn load_image(cluster: &Cluster, name: &str, file: &Path, config: &Value) {
+    let directory = tempfile::tempdir().unwrap();
+    let run = |script: &str| {
+        output(cluster.command("sh".as_ref()).args(["-ec", script]).arg(file).current_dir(&directory)).success()
+    };
+    let digest = run(r#"tar -cf layer.tar -C "$(dirname "$0")" "$(basename "$0")"; sha256sum layer.tar"#);
+    let rootfs = json!({"type": "layers", "diff_ids": [format!("sha256:{}", &digest[..64])]});
+    let config = json!({"architecture": "amd64", "os": "linux", "config": config, "rootfs": rootfs});
+    let manifest = json!([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]);
+    for (name, content) in [("config.json", config), ("manifest.json", manifest)] {
+        fs::write(directory.path().join(name), content.to_string()).unwrap();
+    }
+    run("tar -c * | ctr --namespace k8s.io images import -");
+}
+
+impl Node {
+    pub fn start() -> Self {
+        assert!(is_sealed(), "a kubelet would change this machine");
+        let cluster = Cluster::start_with(&[
+            "--bind-address=0.0.0.0",
+            &format!("--advertise-address={NODE_IP}"),
+            "--endpoint-reconciler-type=lease",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--enable-admission-plugins=ServiceAccount",
+            "--kubelet-preferred-address-types=InternalIP",
+        ]);
+        let (sandbox, directory) = (&cluster.sandbox, cluster.sandbox.directory.display());
+        let start = |name: &str, flags: &[&str]| {
+            sandbox.spawn(
+                name,
+                cluster.command(&tools::program(name)).arg("--kubeconfig").arg(&cluster.kubeconfig).args(flags),
+            )
+        };
+
+        let bridge = json!({"type": "bridge", "bridge": "pods", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}});
+        sandbox.write("pods.conflist", json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}).to_string());
+        let runtime = [
+            "version = 2".into(),
+            "disabled_plugins = ['io.containerd.internal.v1.opt']".into(),
+            // tmpfs cannot hold an overlay's upper layer on every kernel.
+            format!("root = '{directory}/containerd'"),
+            "[plugins.'io.containerd.grpc.v1.cri']".into(),
+            format!("sandbox_image = '{BUSYBOX}'"),
+            format!("cni = {{ bin_dir = '/usr/lib/cni', conf_dir = '{directory}' }}"),
+            ["restrict_oom_score_adj", "disable_hugetlb_controller", "disable_apparmor"]
+                .map(|key| format!("{key} = true\n"))
+                .concat(),
+        ];
+        let containerd = sandbox.spawn(
+            "containerd",
+            sandbox.command("containerd").arg("--config").arg(sandbox.write("containerd.toml", runtime.join("\n"))),
+        );
+        wait_until("containerd answers", || output(sandbox.command("ctr").arg("version")).code == Some(0));
+        load_image(
+            &cluster,
+            BUSYBOX,
+            "/bin/busybox".as_ref(),
+            &json!({"Entrypoint": ["/busybox", "sleep", "infinity"]}),
+        );
+
+        let kubelet = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+            "cgroupsPerQOS": false, "enforceNodeAllocatable": [], "failSwapOn": false, "oomScoreAdj": 0, "resolvConf": "",
+            "imageGCHighThresholdPercent": 100, "evictionHard": {"memory.available": "100Mi"}, "volumePluginDir": "/run/volumes",
+            "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}}, "authorization": {"mode": "AlwaysAllow"},
+        });
+        let kubelet = format!("--config={}", sandbox.write("kubelet.json", kubelet.to_string()).display());
+        // The connection tracker's limits belong to the whole machine.
+        let untouched = [
+            "--conntrack-max-per-core=0",
+            "--conntrack-tcp-timeout-established=0",
+            "--conntrack-tcp-timeout-close-wait=0",
+            "--oom-score-adj=0",
+        ];
+        let processes = vec![
+            start("kubelet", &[&kubelet, &format!("--node-ip={NODE_IP}")]),
+            start("kube-proxy", &[&untouched[..], &["--cluster-cidr=10.244.0.0/24"]].concat()),
+            start("kube-scheduler", &["--leader-elect=false", "--secure-port=0"]),
+            cluster.controllers(
+                "*",
+                &[
+                    &format!("--root-ca-file={directory}/apiserver.crt"),
+                    &format!("--service-account-private-key-file={directory}/accounts.key"),
+                ],
+            ),
+            containerd,
+        ];
+        wait_until("the node is ready", || {
+            cluster.run("kubectl", &["wait", "--for=condition=Ready", "node/sealed", "--timeout=1s"]).code == Some(0)
+        });
+        Self { _processes: processes, cluster }
+    }
+}

@@ -1,0 +1,57 @@
+//! A real Prometheus, to try the dashboard's and the alerts' queries on what it scrapes.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use testbed::{Client, Cluster, Process, items, text, tools, wait_until};
+
+pub struct Prometheus {
+    _process: Process,
+    api: Client,
+}
+
+impl Prometheus {
+    pub fn start(cluster: &Cluster, targets: &[String]) -> Self {
+        let job = json!({"job_name": "podledger", "honor_labels": true, "static_configs": [{"targets": targets, "labels": {"namespace": "podledger"}}]});
+        let rules = testbed::repository().join("charts/podledger/files/alerts.yaml");
+        let config = json!({"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": [rules], "scrape_configs": [job]});
+        let (sandbox, address) = (&cluster.sandbox, cluster.sandbox.address());
+        let mut command = sandbox.command(tools::program("prometheus"));
+        command
+            .arg("--config.file")
+            .arg(sandbox.write("prometheus.yml", config.to_string()))
+            .arg(format!("--web.listen-address={address}"));
+        let process = sandbox.spawn("prometheus", command.current_dir(&sandbox.directory));
+        let prometheus = Self { _process: process, api: Client::new(format!("http://{address}"), String::new()) };
+        wait_until("every replica is scraped", || prometheus.value("sum(up)") == Some(targets.len().to_string()));
+        prometheus
+    }
+
+    /// The first sample.
+    pub fn value(&self, query: &str) -> Option<String> {
+        let encoded = query.bytes().fold(String::new(), |encoded, byte| encoded + &format!("%{byte:02x}"));
+        self.api.get(&format!("/api/v1/query?query={encoded}")).body["data"]["result"][0]["value"][1]
+            .as_str()
+            .map(Into::into)
+    }
+
+    pub fn assert_every_query_finds_data(&self) {
+        let dashboard: Value =
+            serde_json::from_slice(&fs::read("charts/podledger/files/dashboard.json").unwrap()).unwrap();
+        let targets = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
+        let panels =
+            targets.map(|target| text(&target["expr"]).replace("$namespace", "team").replace("$__rate_interval", "5m"));
+        let loaded = self.api.get("/api/v1/rules").ok();
+        let rules = items(&loaded["data"]["groups"][0]["rules"]);
+        assert!(rules.len() == 7 && rules.iter().all(|rule| rule["health"] == "ok"), "{loaded}");
+        // Without its threshold, a rule that is quiet must still have something to compare.
+        let alerts = rules
+            .iter()
+            .map(|rule| text(&rule["query"]))
+            .map(|query| query[..query.rfind(['<', '>']).unwrap()].to_owned());
+        for query in panels.chain(alerts) {
+            wait_until(&format!("{query} has a value"), || self.value(&query).is_some_and(|value| value != "NaN"));
+        }
+        assert_eq!(self.value("ALERTS{alertstate=\"firing\"}"), None);
+    }
+}
