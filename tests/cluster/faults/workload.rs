@@ -176,7 +176,7 @@ impl Round {
 
         let saved =
             |life: &Life| if life.expected()["outcome"] == "Succeeded" { Saved::Succeeded } else { Saved::Failed };
-        let node = self.run.node_status(&self.lives.iter().map(saved).collect::<Vec<_>>());
+        let node = flyte::node_status(self.run.kind, &self.lives.iter().map(saved).collect::<Vec<_>>());
         insist("the results are saved", || {
             api.merge(&self.run.path, &json!({"status": {"nodeStatus": {flyte::STEP: node}}}))
         });

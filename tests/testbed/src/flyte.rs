@@ -56,6 +56,27 @@ pub fn task_spec(added_env: &[Value]) -> Value {
     }]})
 }
 
+/// A map node's status with these results, by index.
+pub fn node_status(kind: Kind, subtasks: &[Saved]) -> Value {
+    let phase = |saved: &Saved| match (kind, saved) {
+        (_, Saved::Running | Saved::Retrying) => 2,
+        (Kind::ArrayNode, Saved::Succeeded) => 5,
+        (Kind::ArrayNode, Saved::Failed) | (Kind::Legacy, Saved::Succeeded) => 6,
+        (Kind::Legacy, Saved::Failed) => 8,
+    };
+    let phases: Vec<_> = subtasks.iter().map(phase).collect();
+    let attempts: Vec<_> = subtasks.iter().map(|saved| u32::from(*saved == Saved::Retrying)).collect();
+    let packed = |items: &[u32]| json!({"BitSet": gob::pack(items), "item": 4, "count": items.len()});
+    match kind {
+        Kind::Legacy => {
+            json!({"phase": 2, "TaskNodeStatus": {"phase": 5, "pState": BASE64_STANDARD.encode(gob::state(&phases, &attempts))}})
+        }
+        Kind::ArrayNode => {
+            json!({"phase": 2, "arrayNodeStatus": {"phase": 1, "subphase": packed(&phases), "subattempts": packed(&attempts)}})
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Run {
     /// Acts as propeller's account.
@@ -111,30 +132,9 @@ impl Run {
         })
     }
 
-    /// The map node's status with these results, by index.
-    pub fn node_status(&self, subtasks: &[Saved]) -> Value {
-        let phase = |saved: &Saved| match (self.kind, saved) {
-            (_, Saved::Running | Saved::Retrying) => 2,
-            (Kind::ArrayNode, Saved::Succeeded) => 5,
-            (Kind::ArrayNode, Saved::Failed) | (Kind::Legacy, Saved::Succeeded) => 6,
-            (Kind::Legacy, Saved::Failed) => 8,
-        };
-        let phases: Vec<_> = subtasks.iter().map(phase).collect();
-        let attempts: Vec<_> = subtasks.iter().map(|saved| u32::from(*saved == Saved::Retrying)).collect();
-        let packed = |items: &[u32]| json!({"BitSet": gob::pack(items), "item": 4, "count": items.len()});
-        match self.kind {
-            Kind::Legacy => {
-                json!({"phase": 2, "TaskNodeStatus": {"phase": 5, "pState": BASE64_STANDARD.encode(gob::state(&phases, &attempts))}})
-            }
-            Kind::ArrayNode => {
-                json!({"phase": 2, "arrayNodeStatus": {"phase": 1, "subphase": packed(&phases), "subattempts": packed(&attempts)}})
-            }
-        }
-    }
-
     #[track_caller]
     pub fn save(&self, subtasks: &[Saved]) {
-        self.set_status(&json!({"nodeStatus": {STEP: self.node_status(subtasks)}}));
+        self.set_status(&json!({"nodeStatus": {STEP: node_status(self.kind, subtasks)}}));
     }
 
     #[track_caller]
