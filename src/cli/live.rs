@@ -65,8 +65,9 @@ pub struct Unread {
 /// Does the live reads that `decide` could ask for. A node that cannot be read counts as present.
 pub async fn look_up(api: &Api, pods: &mut [Tracked]) -> Unread {
     let mut unread = Unread::default();
-    let is_over = |pod: &&Tracked| pod.is_leaving() || pod.view.status.exit.is_some() || pod.view.status.is_terminal();
-    let names: HashSet<_> = pods.iter().filter(is_over).filter_map(|pod| pod.view.node.clone()).collect();
+
+    let names: HashSet<_> =
+        pods.iter().filter(|pod| pod.view.may_have_ended()).filter_map(|pod| pod.view.node.clone()).collect();
     let read_node = async |name: compact_str::CompactString| (name.clone(), nodes::read(api, &name).await);
     let nodes: HashMap<_, _> = stream::iter(names).map(read_node).buffer_unordered(PARALLEL_READS).collect().await;
     let mut by_workflow = HashMap::<_, Vec<_>>::new();

@@ -1,7 +1,7 @@
 //! `podledger release`: the way out, which needs no server.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::{self, IsTerminal, Write},
 };
 
@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use clap::{ArgGroup, Args};
 use futures::{StreamExt, stream};
 use indicatif::ProgressBar;
+use jiff::Timestamp;
 
 use super::{
     explain::pod_name,
@@ -29,7 +30,7 @@ use crate::{
         tracked::{Duty, Tracked},
     },
     ledger::{Record, Series, Writer, Written, read},
-    pod::wire,
+    pod::{Uid, wire},
     settings::Settings,
 };
 
@@ -133,11 +134,28 @@ fn record_of(pod: &Tracked, api: &Api, settings: &Settings) -> Option<Record> {
     Some(pod.record(&ending, settings.ledger.messages, api.now()))
 }
 
+/// The pods that have a record under some run. Ledgers that cannot be read cannot be written either.
+async fn filed_already(api: &Api, pods: &[Tracked]) -> BTreeSet<Uid> {
+    let mut in_doubt = BTreeMap::<_, (BTreeSet<_>, Timestamp)>::new();
+    for pod in pods.iter().filter(|pod| pod.may_be_filed_elsewhere) {
+        let (uids, since) = in_doubt.entry(&pod.pod.namespace).or_insert((BTreeSet::new(), Timestamp::MAX));
+        uids.insert(pod.pod.uid);
+        *since = pod.created_at.min(*since);
+    }
+    let mut filed = BTreeSet::new();
+    for (namespace, (uids, since)) in in_doubt {
+        filed.extend(read::among(api, namespace, since, &uids).await.iter().flatten().map(Record::pod_uid));
+    }
+    filed
+}
+
 /// Records the pods that have ended, then takes our finalizer off all. A record that cannot be stored is printed.
 pub async fn release(api: &Api, mut pods: Vec<Tracked>, settings: &Settings, out: &mut dyn Write) -> Result<()> {
     live::look_up(api, &mut pods).await;
+    let filed = filed_already(api, &pods).await;
     let mut batches = BTreeMap::<&Series, Vec<Record>>::new();
-    for (pod, record) in pods.iter().filter_map(|pod| Some((pod, record_of(pod, api, settings)?))) {
+    let unfiled = pods.iter().filter(|pod| !filed.contains(&pod.pod.uid));
+    for (pod, record) in unfiled.filter_map(|pod| Some((pod, record_of(pod, api, settings)?))) {
         batches.entry(&pod.series).or_default().push(record);
     }
     let progress = ProgressBar::new((batches.values().map(Vec::len).sum::<usize>() + pods.len()) as u64);
@@ -149,7 +167,7 @@ pub async fn release(api: &Api, mut pods: Vec<Tracked>, settings: &Settings, out
         batch.extend(receipts.extract_if(.., |it| it.written == Written::Never).map(|it| it.record));
         (receipts.len(), batch, result.err())
     };
-    let mut stored = 0;
+    let mut stored = filed.len();
     let mut writes = stream::iter(batches).map(write).buffer_unordered(PARALLEL_RUNS);
     while let Some((written, unstored, error)) = writes.next().await {
         stored += written;

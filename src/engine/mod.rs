@@ -82,22 +82,31 @@ pub fn is_marked(meta: &Meta) -> bool {
     meta.has_finalizer(names::FINALIZER) || meta.label(label::ENGINE).is_some()
 }
 
+fn owner(meta: &Meta) -> Option<&wire::Owner> {
+    meta.controller().or(meta.owner_references.first())
+}
+
+pub fn run_of(meta: &Meta) -> Option<CompactString> {
+    flyte::lineage(meta)
+        .map(|(run, _)| run)
+        .or_else(|| text::name(meta.label(label::RUN)?))
+        .or_else(|| text::name(&owner(meta)?.name))
+}
+
 impl Identity {
     pub fn of(pod: &wire::Pod) -> Self {
         flyte::identify(pod).unwrap_or_else(|| Self::generic(&pod.metadata))
     }
 
     fn generic(meta: &Meta) -> Self {
-        let owner = meta.controller().or(meta.owner_references.first());
-        let own = |key| meta.label(key).and_then(text::name);
         let job_index = || wire::parse(meta.annotation(JOB_INDEX).or(meta.label(JOB_INDEX)));
         Self {
             engine: Engine::Generic,
-            run: own(label::RUN).or_else(|| text::name(&owner?.name)),
-            step: own(label::STEP),
+            run: run_of(meta),
+            step: meta.label(label::STEP).and_then(text::name),
             index: wire::parse(meta.label(label::INDEX)).or_else(job_index),
             attempt: wire::parse(meta.label(label::ATTEMPT).or(meta.annotation(JOB_INDEX_FAILURES))),
-            owner_uid: owner.and_then(|owner| text::name(&owner.uid)),
+            owner_uid: owner(meta).and_then(|owner| text::name(&owner.uid)),
             workflow: None,
             task: None,
             flyte: None,

@@ -135,7 +135,10 @@ impl Janitor {
                     entry.pod.ending = Some(Box::new(ending));
                 }
                 let queued = Work::QueuedToRecord(urgency);
-                if std::mem::replace(&mut entry.work, queued) != queued {
+                if entry.pod.may_be_filed_elsewhere {
+                    entry.work = Work::InFlight;
+                    self.searches.add(&entry.pod.pod.namespace, uid);
+                } else if std::mem::replace(&mut entry.work, queued) != queued {
                     let series = entry.pod.series.clone();
                     self.queue_record(series, uid, urgency);
                 }

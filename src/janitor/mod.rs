@@ -13,6 +13,7 @@ mod queue;
 mod recorder;
 pub mod refusals;
 mod requests;
+mod searches;
 pub mod tracked;
 mod workflows;
 
@@ -56,6 +57,7 @@ enum Alarm {
     Pod(Uid),
     Batch(Box<Series>),
     Node(Box<CompactString>),
+    Search(Box<CompactString>),
     Workflow(Box<WorkflowRef>),
 }
 
@@ -69,6 +71,7 @@ pub struct Janitor {
     workflows: workflows::Workflows,
     recorder: recorder::Recorder,
     requests: requests::Requests,
+    searches: searches::Searches,
     pruner: pruner::Pruner,
     refusals: refusals::Refusals,
     /// The pods that wait for podledger alone, longest first.
@@ -90,6 +93,7 @@ impl Janitor {
             workflows: workflows::Workflows::default(),
             recorder: recorder::Recorder::default(),
             requests: requests::Requests::default(),
+            searches: searches::Searches::default(),
             pruner: pruner::Pruner::default(),
             refusals: refusals::Refusals::default(),
             blocked: BTreeSet::new(),
@@ -130,6 +134,7 @@ impl Janitor {
                 () = &mut alarm, if next_alarm.is_some() => self.on_alarms(),
                 _ = each_second.tick() => self.on_second(),
             }
+            self.send_searches();
             self.send_records();
             self.send_workflow_reads();
             self.send_requests();
@@ -171,6 +176,7 @@ impl Janitor {
                 Alarm::Pod(uid) => self.wake(uid, at),
                 Alarm::Batch(series) => self.recorder.wake(&series, now),
                 Alarm::Node(name) => self.retry_node(&name),
+                Alarm::Search(namespace) => self.searches.allow(&namespace),
                 Alarm::Workflow(workflow) => self.forget_verdicts(&workflow),
             }
         }
@@ -188,6 +194,7 @@ impl Janitor {
         let flush = async {
             loop {
                 self.recorder.hurry();
+                self.send_searches();
                 self.send_records();
                 let has_vanished = || self.pods.values().any(|entry| entry.pod.history.vanished);
                 if !self.recorder.is_writing() && !has_vanished() {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{
     Alarm, Janitor,
     decide::Step,
-    entry::{Urgency, Work},
+    entry::{Entry, Urgency, Work},
 };
 use crate::{
     cluster::{ApiError, backoff},
@@ -140,9 +140,9 @@ impl Janitor {
             && let Some(run) = self.recorder.runs.get_mut(series)
             && let Some(uid) = run.pending.pop_front().or_else(|| run.pending_in_background.pop_front())
         {
-            let Some(entry) = self.pods.get(&uid).filter(|entry| matches!(entry.work, Work::QueuedToRecord(_))) else {
-                continue;
-            };
+            let is_queued_here =
+                |entry: &Entry| matches!(entry.work, Work::QueuedToRecord(_)) && entry.pod.series == *series;
+            let Some(entry) = self.pods.get(&uid).filter(|entry| is_queued_here(entry)) else { continue };
             let work = if let Step::Record(ending) = self.next_step(&entry.pod) {
                 batch.push(entry.pod.record(&ending, ledger.messages, self.api.now()));
                 Work::InFlight
@@ -173,8 +173,9 @@ impl Janitor {
                 self.set_alarm(due, Alarm::Batch(Box::new(series)));
             }
         }
-        for receipt in receipts {
-            self.on_receipt(&receipt);
+        for Receipt { record, written } in receipts {
+            self.on_stored(&record, written);
+            self.resume(record.pod_uid());
         }
         if let Err((error, unwritten)) = result {
             self.metrics.error(Operation::Record, &error);
@@ -185,7 +186,7 @@ impl Janitor {
         }
     }
 
-    fn on_receipt(&mut self, Receipt { record, written }: &Receipt) {
+    pub(super) fn on_stored(&mut self, record: &Record, written: Written) {
         let Some(entry) = self.pods.get_mut(&record.pod_uid()) else { return };
         let pod = &mut entry.pod;
         match written {
@@ -195,7 +196,7 @@ impl Janitor {
             Written::Earlier if pod.is_protected() => record.log(Some("stored earlier")),
             Written::Earlier => {}
         }
-        if *written != Written::Earlier {
+        if written != Written::Earlier {
             self.metrics.outcome(
                 &record.namespace,
                 record.engine.into(),
@@ -209,7 +210,6 @@ impl Janitor {
         }
         pod.recorded = Some(record.outcome);
         pod.ending = None;
-        self.resume(record.pod_uid());
     }
 
     /// Moves on a pod whose request has been answered.

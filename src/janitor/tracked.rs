@@ -54,9 +54,13 @@ pub enum Labelled {
 pub struct Tracked {
     pub pod: PodRef,
     pub view: PodView,
-    /// Fixed at first sight, so that relabelling a pod cannot file it under a second run.
+    pub created_at: Timestamp,
+    /// Fixed at first sight, so that a pod that loses its labels keeps its run in the record.
     pub identity: Identity,
+    /// Follows the pod's labels and owner, so that two janitors agree on it whenever each first saw the pod.
     pub series: Series,
+    /// It may have a record in another series.
+    pub may_be_filed_elsewhere: bool,
     pub history: History,
     pub duty: Duty,
     pub finalizers: Finalizers,
@@ -88,16 +92,18 @@ impl Tracked {
         // Anyone can set the label, if only by copying a released pod's manifest. When in doubt, the ledger decides.
         let was_released =
             !finalizers.contains(Finalizer::Ours) && meta.managed_fields.iter().any(|it| it.manager == FIELD_MANAGER);
-        let has_ended = view.deletion.is_some() || view.status.is_terminal() || view.status.exit.is_some();
+        let has_ended = view.may_have_ended();
+        // A name cannot be changed, and propeller starts it with the run's.
+        let is_run_certain = identity.flyte.is_some()
+            && identity.run.as_ref().is_some_and(|run| reference.name.starts_with(run.as_str()));
+        let created_at = wire::timestamp(meta.creation_timestamp).unwrap_or_default();
         let recorded = wire::parse(meta.label(label::OUTCOME)).filter(|_| was_released && has_ended);
         let mut history = History::default();
         history.observe(&view);
         Some(Self {
-            series: Series::of_pod(
-                &reference.namespace,
-                identity.run.as_deref(),
-                wire::timestamp(meta.creation_timestamp),
-            ),
+            series: Series::of_pod(&reference.namespace, identity.run.as_deref(), created_at),
+            may_be_filed_elsewhere: has_ended && !is_run_certain,
+            created_at,
             verdict: if WorkflowRef::of(&reference.namespace, &identity).is_some() {
                 Verdict::Unread
             } else {
@@ -120,6 +126,9 @@ impl Tracked {
 
     pub fn update(&mut self, pod: &wire::Pod, settings: &Settings) {
         let view = PodView::of(pod);
+        let series = Series::of_pod(&self.pod.namespace, engine::run_of(&pod.metadata).as_deref(), self.created_at);
+        self.may_be_filed_elsewhere |= series != self.series && view.may_have_ended();
+        self.series = series;
         self.is_confirmed &= view.version == self.view.version;
         self.view = view;
         self.history.observe(&self.view);

@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Record, Series, crd};
-use crate::{names::label, outcome::Counts};
+use crate::{names::label, outcome::Counts, pod::wire};
 
 /// These two let the pruner work from metadata alone.
 pub const BYTES_ANNOTATION: &str = "podledger.io/bytes";
-pub const WRITTEN_ANNOTATION: &str = "podledger.io/written";
+const WRITTEN_ANNOTATION: &str = "podledger.io/written";
+/// Marks a page with a record of another run than its own: the pod's labels or owner were changed.
+pub const STRAYS_LABEL: &str = "podledger.io/strays";
 /// What the API server adds to a page: its UID, times and managed fields.
 const OVERHEAD_BYTES: usize = 900;
 /// These stay on each record, so that a reader of the raw object can always tell what became of a pod.
@@ -80,6 +82,9 @@ impl Page {
         let status = json!(Status::of(kept.chain(added.iter().map(stored_fields)).collect()));
         let bytes = OVERHEAD_BYTES + serde_json::to_vec(&status).map_or(0, |text| text.len());
         metadata.labels.insert(label::RUN.into(), series.stem.to_string());
+        if added.iter().filter_map(|record| record.run.as_deref()).any(|run| Series::stem_of(run) != series.stem) {
+            metadata.labels.insert(STRAYS_LABEL.into(), "true".into());
+        }
         metadata.annotations.insert(BYTES_ANNOTATION.into(), bytes.to_string());
         metadata.annotations.insert(WRITTEN_ANNOTATION.into(), format!("{now:.0}"));
         let mut object = json!({
@@ -98,6 +103,12 @@ impl Page {
         object["status"] = status;
         object
     }
+}
+
+/// When a page was last written to. A time in the future was put there by hand.
+pub(super) fn written_at(meta: &wire::Meta, now: Timestamp) -> Timestamp {
+    let written = wire::parse(meta.annotation(WRITTEN_ANNOTATION)).filter(|written| *written <= now);
+    written.or(wire::timestamp(meta.creation_timestamp)).unwrap_or(now)
 }
 
 fn stored_fields(record: &Record) -> Fields {

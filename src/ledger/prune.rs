@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     Series,
-    page::{BYTES_ANNOTATION, WRITTEN_ANNOTATION},
+    page::{BYTES_ANNOTATION, written_at},
     read,
 };
 use crate::{
@@ -28,12 +28,12 @@ pub struct Run {
 pub async fn survey(api: &Api, namespace: Option<&str>) -> Result<Vec<Run>, ApiError> {
     let mut runs = BTreeMap::<Series, (u64, Timestamp, Vec<(u32, u64)>)>::new();
     let now = api.now();
-    read::metadata(api, namespace, None, |meta| {
+    read::metadata(api, namespace, "", |meta| {
         let Some((series, number)) = Series::of_page(meta) else { return };
         let (bytes, last_written, pages) = runs.entry(series).or_default();
-        let written = wire::parse(meta.annotation(WRITTEN_ANNOTATION)).filter(|written| *written <= now);
+
         *bytes += u64::from(wire::parse::<u32>(meta.annotation(BYTES_ANNOTATION)).unwrap_or_default());
-        *last_written = written.or(wire::timestamp(meta.creation_timestamp)).unwrap_or(now).max(*last_written);
+        *last_written = written_at(meta, now).max(*last_written);
         pages.push((number, meta.version()));
     })
     .await?;

@@ -1,13 +1,17 @@
 //! Reads ledgers a few pages at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Page, Record, Series};
+use super::{
+    Page, Record, Series,
+    page::{STRAYS_LABEL, written_at},
+};
 use crate::{
     cluster::{
         Api, ApiError, Call,
@@ -15,33 +19,37 @@ use crate::{
         watch,
     },
     names::label,
-    pod::wire,
+    pod::{Uid, wire},
 };
 
 const PARALLEL_READS: usize = 4;
 const PAGES_PER_LIST: usize = 50;
+/// How far a writer's clock can be from the API server's.
+const CLOCK_ERROR: SignedDuration = SignedDuration::from_secs(5);
 
 /// The metadata of pages, from the API server's cache: selecting by label in etcd would decode every page.
 pub(super) async fn metadata(
     api: &Api,
     namespace: Option<&str>,
-    stem: Option<&str>,
+    selector: &str,
     mut visit: impl FnMut(&wire::Meta),
 ) -> Result<(), ApiError> {
-    let selector = stem.map(|stem| format!("&labelSelector={}%3D{stem}", label::RUN)).unwrap_or_default();
-    let call = Call::get(format!("{}?resourceVersion=0{selector}", super::path(namespace))).accept(METADATA_LIST);
-    watch::for_each(api, call, |page: wire::Object| visit(&page.metadata)).await
+    let call = Call::get(format!("{}?resourceVersion=0&labelSelector={selector}", super::path(namespace)));
+    watch::for_each(api, call.accept(METADATA_LIST), |page: wire::Object| visit(&page.metadata)).await
 }
 
-/// The numbers of the pages under `stem`, in order, for each namespace that has any.
-pub(super) async fn page_numbers(
+/// The numbers of each series' pages, in order.
+type Numbers = BTreeMap<Series, Vec<u32>>;
+
+async fn numbers(
     api: &Api,
     namespace: Option<&str>,
-    stem: &str,
-) -> Result<BTreeMap<Series, Vec<u32>>, ApiError> {
-    let mut pages = BTreeMap::<Series, Vec<u32>>::new();
-    metadata(api, namespace, Some(stem), |meta| {
-        if let Some((series, number)) = Series::of_page(meta).filter(|(series, _)| series.stem == stem) {
+    selector: &str,
+    is_wanted: impl Fn(&Series, &wire::Meta) -> bool,
+) -> Result<Numbers, ApiError> {
+    let mut pages = Numbers::new();
+    metadata(api, namespace, selector, |meta| {
+        if let Some((series, number)) = Series::of_page(meta).filter(|(series, _)| is_wanted(series, meta)) {
             pages.entry(series).or_default().push(number);
         }
     })
@@ -50,6 +58,11 @@ pub(super) async fn page_numbers(
         numbers.sort_unstable();
     }
     Ok(pages)
+}
+
+/// The pages under `stem`, for each namespace that has any.
+pub(super) async fn page_numbers(api: &Api, namespace: Option<&str>, stem: &str) -> Result<Numbers, ApiError> {
+    numbers(api, namespace, &format!("{}%3D{stem}", label::RUN), |series, _| series.stem == stem).await
 }
 
 /// Visits, in order, those of the pages that exist.
@@ -121,7 +134,8 @@ pub async fn run(
     mut visit: impl FnMut(Record),
 ) -> Result<Damage, ApiError> {
     let (stem, run) = (Series::stem_of(run), run.to_lowercase());
-    let mut listed = page_numbers(api, namespace, &stem).await?;
+    let strays = numbers(api, namespace, STRAYS_LABEL, |series, _| series.stem != stem);
+    let (mut listed, strays) = tokio::try_join!(page_numbers(api, namespace, &stem), strays)?;
     if let Some(namespace) = namespace {
         listed.entry(Series { namespace: namespace.into(), stem }).or_default();
     }
@@ -134,7 +148,27 @@ pub async fn run(
     for (series, numbers) in listed {
         damage.read_series(api, &series, numbers, &mut visit).await?;
     }
+    for (series, numbers) in strays {
+        pages(api, &series, numbers, |_, text| damage.read_page(&text, &mut visit)).await?;
+    }
     Ok(damage)
+}
+
+/// The records, under whatever run, of pods that were all created at `since` or later.
+pub async fn among(
+    api: &Api,
+    namespace: &str,
+    since: Timestamp,
+    pods: &BTreeSet<Uid>,
+) -> Result<Vec<Record>, ApiError> {
+    let is_recent =
+        |_: &Series, meta: &wire::Meta| since.duration_since(written_at(meta, Timestamp::MAX)) < CLOCK_ERROR;
+    let (mut records, mut damage) = (Vec::new(), Damage::default());
+    let mut keep = |record: Record| records.extend(pods.contains(&record.pod_uid()).then_some(record));
+    for (series, numbers) in found(numbers(api, Some(namespace), "", is_recent).await)?.unwrap_or_default() {
+        pages(api, &series, numbers, |_, text| damage.read_page(&text, &mut keep)).await?;
+    }
+    Ok(records)
 }
 
 /// Visits every record, in no useful order. The next pages are fetched while these are parsed.

@@ -31,8 +31,8 @@ impl Series {
     }
 
     /// Pods that belong to no run are grouped by the day of their creation, so that their records age out too.
-    pub fn of_pod(namespace: &str, run: Option<&str>, created_at: Option<Timestamp>) -> Self {
-        let by_day = || format_compact!("no-run-{}", created_at.unwrap_or_default().strftime("%Y%m%d"));
+    pub fn of_pod(namespace: &str, run: Option<&str>, created_at: Timestamp) -> Self {
+        let by_day = || format_compact!("no-run-{}", created_at.strftime("%Y%m%d"));
         Self { namespace: namespace.into(), stem: run.map_or_else(by_day, Self::stem_of) }
     }
 

@@ -72,6 +72,11 @@ impl PodView {
             status: Status::of(pod),
         }
     }
+
+    /// No pod has an outcome before this holds.
+    pub fn may_have_ended(&self) -> bool {
+        self.deletion.is_some() || self.status.is_terminal() || self.status.exit.is_some()
+    }
 }
 
 /// Adds without overflow: a pod can carry any time at all.

@@ -74,6 +74,8 @@ fn nothing_that_a_pods_author_writes_skips_a_record_or_spoils_another() {
     server.process.kill();
     pods[3].edit(&json!({"labels": {"podledger.io/outcome": null}}));
     pods[4].edit(&json!({"labels": {"podledger.io/run": "elsewhere"}}));
+    pods[5].edit(&json!({"labels": {"podledger.io/run": "elsewhere", "podledger.io/outcome": null}}));
+    pods[9].edit(&json!({"ownerReferences": null, "labels": {"podledger.io/run": null, "podledger.io/outcome": null}}));
     server.restart(&bed.sandbox);
     server.await_pods("done", pods.len().try_into().unwrap());
 
@@ -85,6 +87,10 @@ fn nothing_that_a_pods_author_writes_skips_a_record_or_spoils_another() {
             record["outcome"] != "Succeeded" && record["namespace"] == TEAM && record.to_string().len() < 8 << 10,
             "{record}"
         );
+    }
+    let of_run = bed.podledger("outcomes -n team --run run -o json").json();
+    for relabelled in &pods[..2] {
+        relabelled.record_in(testbed::items(&of_run));
     }
     assert_eq!(pod::finalizers(&pods[13].get()), ["example.com/keep"]);
     assert_eq!(pod::finalizers(&needed.get()).len(), 2);

@@ -144,8 +144,8 @@ proptest! {
     }
 
     #[test]
-    fn a_spoilt_record_hides_no_other(record in damaged(Cluster::fixture("ledger-v1alpha1.json")["status"]["records"][0].take())) {
-        let mut page = Cluster::fixture("ledger-v1alpha1.json");
+    fn a_spoilt_record_hides_no_other(record in damaged(Cluster::fixture("ledger-v1alpha1.json")["page"]["status"]["records"][0].take())) {
+        let mut page = Cluster::fixture("ledger-v1alpha1.json")["page"].take();
         let count = items(&page["status"]["records"]).len();
         prop_assume!(record.is_object(), "the API server takes nothing else");
         page["status"]["records"][0] = record;

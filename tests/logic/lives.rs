@@ -130,7 +130,7 @@ impl World {
         match event {
             Event::Exit(code) if !self.has_exited => self.exit(code),
             Event::Delete { grace } if self.deleted_at.is_none() => self.delete(grace),
-            Event::Exit(_) | Event::Delete { .. } => {}
+
             Event::Disrupt => {
                 self.is_disturbed = true;
                 let condition =
@@ -139,7 +139,7 @@ impl World {
             }
             Event::Node(state) => (self.node, self.known.node) = (state, NodeState::Unread),
             Event::Save(verdict) if !self.saved.is_done() => (self.saved, self.known.verdict) = (verdict, verdict),
-            Event::Save(_) => {}
+            Event::Exit(_) | Event::Delete { .. } | Event::Save(_) => {}
             Event::Pass { seconds } => self.now += SignedDuration::from_secs(seconds),
             Event::StripLabels => self.change(&json!({"metadata": {"labels": null}})),
             Event::StripFinalizer => self.remove_finalizers(&[pod::FINALIZER]),

@@ -61,10 +61,13 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
     let unreleased = live::list(namespace, &format!("{},!{}", label::ENGINE, label::OUTCOME)).accept(METADATA_LIST);
     let mut live_series = HashSet::new();
     watch::for_each(api, unreleased, |wire::Object { metadata: meta }| {
-        let (namespace, run, created_at) =
-            (wire::lossy(&meta.namespace), meta.label(label::RUN), wire::timestamp(meta.creation_timestamp));
+        let (namespace, run, created_at) = (
+            wire::lossy(&meta.namespace),
+            meta.label(label::RUN),
+            wire::timestamp(meta.creation_timestamp).unwrap_or_default(),
+        );
         live_series.insert(Series::of_pod(&namespace, run, created_at));
-        note(&namespace, run, created_at.unwrap_or_default(), &|line| {
+        note(&namespace, run, created_at, &|line| {
             line.live += 1;
             line.workflow = line.workflow.take().or_else(|| meta.label("workflow-name").map(Into::into));
         });

@@ -86,7 +86,7 @@ pub fn is_propeller(pod: &wire::Pod) -> bool {
 }
 
 /// The run and its workflow's UID. An orphaned pod has lost its owner reference, but not our labels.
-fn lineage(meta: &wire::Meta) -> Option<(CompactString, Option<CompactString>)> {
+pub(super) fn lineage(meta: &wire::Meta) -> Option<(CompactString, Option<CompactString>)> {
     if let Some(owner) = owner(meta) {
         return Some((text::name(&owner.name)?, text::name(&owner.uid)));
     }

@@ -28,6 +28,8 @@ pub enum Script {
     SurviveOutage,
     /// Someone removes all of its labels first.
     LoseLabels,
+    /// Someone labels it with another run first.
+    ChangeRun,
     /// Someone removes our finalizer first. The pod is not deleted, since nothing would keep it for us.
     LoseFinalizer,
     KeptByAnother,
@@ -35,7 +37,7 @@ pub enum Script {
     GiveUpName,
 }
 
-const SCRIPTS: [Script; 12] = {
+const SCRIPTS: [Script; 13] = {
     use Script::*;
     [
         Succeed,
@@ -47,6 +49,7 @@ const SCRIPTS: [Script; 12] = {
         LoseNode,
         SurviveOutage,
         LoseLabels,
+        ChangeRun,
         LoseFinalizer,
         KeptByAnother,
         GiveUpName,
@@ -194,6 +197,7 @@ impl Round {
         let killed = || pod::terminated(&json!({"exitCode": 137, "reason": "Error", "finishedAt": pod::stamp(1)}));
         match life.script {
             Script::LoseLabels => edit(json!({"labels": null})),
+            Script::ChangeRun => edit(json!({"labels": {"podledger.io/run": "another"}})),
             Script::LoseFinalizer => edit(json!({"$deleteFromPrimitiveList/finalizers": [FINALIZER]})),
             _ => {}
         }

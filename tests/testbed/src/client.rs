@@ -88,7 +88,10 @@ impl Client {
         content: Option<(&str, &Value)>,
     ) -> Result<http::Response<Body>, ureq::Error> {
         let mut request = http::Request::builder().method(method).uri(format!("{}{path}", self.url));
-        request = request.header("authorization", format!("Bearer {}", self.token)).header("accept", accept);
+        request = request.header("accept", accept);
+        if !self.token.is_empty() {
+            request = request.header("authorization", format!("Bearer {}", self.token));
+        }
         if let Some(user) = &self.user {
             request = request.header("impersonate-user", user).header("impersonate-group", "system:masters");
         }
