@@ -66,7 +66,7 @@ fn stage(has_podledger: bool) -> Stage {
             "kube-client-config": {"qps": 100, "burst": 25},
         },
         "event": {"type": "log"}, "catalog-cache": {"type": "noop"}, "logger": {"level": 3},
-        "admin": {"endpoint": bed.sandbox.address().to_string(), "insecure": true},
+        "admin": {"endpoint": format!("dns:///{}", bed.sandbox.address()), "insecure": true},
         "storage": {"type": "stow", "stow": {"kind": "local", "config": {"path": store}}, "container": "data"},
         "tasks": {"task-plugins": {
             "enabled-plugins": ["container", "sidecar", "k8s-array"],
@@ -75,10 +75,13 @@ fn stage(has_podledger: bool) -> Stage {
         "plugins": {"k8s": {"inject-finalizer": true}},
     });
     let mut command = bed.sandbox.command(binary);
-    let propeller = bed
+    let mut propeller = bed
         .sandbox
         .spawn("propeller", command.arg("--config").arg(bed.sandbox.write("propeller.yaml", config.to_string())));
-    wait_until("propeller has made its resource", || api.get(&flyte::workflows(TEAM)).is_ok());
+    wait_until("propeller has made its resource", || {
+        assert!(propeller.exit_status().is_none(), "propeller has exited");
+        api.get(&flyte::workflows(TEAM)).is_ok()
+    });
     Stage { _propeller: propeller, _server: server, bed }
 }
 
