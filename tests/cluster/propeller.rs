@@ -177,6 +177,10 @@ fn map_task(kind: Kind, has_podledger: bool, has_trouble: bool) -> Tally {
             }
         }
         for (pod, index, _) in running.extract_if(.., |(.., ends_at)| *ends_at < Instant::now()) {
+            // The legacy plugin leaves an error file for a lost pod, and only an output file outweighs it.
+            if kind == Kind::Legacy && launches[&index] > 1 {
+                write_output(bed, "run", "n0", &format!("0/{index}/outputs.pb"), b"");
+            }
             if api.merge(&format!("{}/status", pod.path), &json!({"status": pod::exited(0)})).is_ok() {
                 succeeded.insert(index);
                 ended.push(pod);
@@ -222,6 +226,7 @@ fn map_tasks_of_500_succeed_through_edits_pod_gc_and_node_loss() {
     for kind in [Kind::Legacy, Kind::ArrayNode] {
         for has_trouble in [true, false] {
             map_task(kind, false, has_trouble);
+
             let tally = map_task(kind, true, has_trouble);
             assert_eq!((tally.phase, tally.run_twice, tally.conflicts, tally.pods_left), (Some(SUCCEEDED), 0, 0, 0));
         }
@@ -260,12 +265,8 @@ fn nested_and_hashed_subtasks_are_placed_and_an_exception_is_a_task_error() {
         assert!(final_phase(bed, &workflow).is_none() && pod::is_protected(&pods[1].get()));
 
         // flytekit's error file: an ErrorDocument whose ContainerError has the code "E".
-        let outputs = output_directory(
-            &bed.sandbox.directory.join("store"),
-            name,
-            if kind == Kind::Legacy { "0/1" } else { "0/1/0" },
-        );
-        fs::create_dir_all(&outputs).and_then(|()| fs::write(outputs.join("error.pb"), b"\x0a\x03\x0a\x01E")).unwrap();
+        let file = if kind == Kind::Legacy { "0/1/error.pb" } else { "0/1/0/error.pb" };
+        write_output(bed, name, "a-rather-long-map-node", file, b"\x0a\x03\x0a\x01E");
         pods[1].set_status(&pod::exited(0)).await_released();
         assert_fields(
             pods[1].record_in(&bed.api.records(TEAM)),
@@ -277,16 +278,17 @@ fn nested_and_hashed_subtasks_are_placed_and_an_exception_is_a_task_error() {
 }
 
 /// Under the map node's own directory, wherever propeller has put that.
-fn output_directory(store: &std::path::Path, run: &str, below: &str) -> PathBuf {
-    let found = testbed::output(std::process::Command::new("find").arg(store).args([
-        "-type",
-        "d",
+fn write_output(bed: &Bed, run: &str, node: &str, file: &str, content: &[u8]) {
+    let mut find = bed.sandbox.command("find");
+    find.arg(bed.sandbox.directory.join("store")).args([
         "-path",
         &format!("*{run}*"),
         "-name",
-        "a-rather-long-map-node",
-    ]))
-    .success();
-    let node = PathBuf::from(found.lines().next().unwrap());
-    (if node.join("data").exists() { node.join("data") } else { node }).join(below)
+        node,
+        "-print",
+        "-quit",
+    ]);
+    let node = PathBuf::from(testbed::output(&mut find).success().trim_end());
+    let path = (if node.join("data").exists() { node.join("data") } else { node }).join(file);
+    fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, content)).unwrap();
 }
