@@ -64,7 +64,11 @@ impl Node {
         };
 
         let bridge = json!({"type": "bridge", "bridge": "pods", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}});
-        sandbox.write("pods.conflist", json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}).to_string());
+        fs::create_dir(sandbox.directory.join("cni")).unwrap();
+        sandbox.write(
+            "cni/pods.conflist",
+            json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}).to_string(),
+        );
         let runtime = [
             "version = 2".into(),
             "disabled_plugins = ['io.containerd.internal.v1.opt']".into(),
@@ -72,7 +76,7 @@ impl Node {
             format!("root = '{directory}/containerd'"),
             "[plugins.'io.containerd.grpc.v1.cri']".into(),
             format!("sandbox_image = '{BUSYBOX}'"),
-            format!("cni = {{ bin_dir = '/usr/lib/cni', conf_dir = '{directory}' }}"),
+            format!("cni = {{ bin_dir = '/usr/lib/cni', conf_dir = '{directory}/cni' }}"),
             ["restrict_oom_score_adj", "disable_hugetlb_controller", "disable_apparmor"]
                 .map(|key| format!("{key} = true\n"))
                 .concat(),

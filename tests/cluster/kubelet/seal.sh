@@ -16,9 +16,12 @@ enter() {
       cp "$current/cpuset.cpus" "$current/cpuset.mems" "${created[-1]}/"
     fi
   done
-  local status=0
+  local status=0 group
   (
-    echo "$BASHPID" | tee "${created[@]/%//cgroup.procs}" >/dev/null
+    # `set -e` does not hold on the left of `||`, and nothing may start outside any of the groups.
+    for group in "${created[@]}"; do
+      echo "$BASHPID" >"$group/cgroup.procs" || exit
+    done
     exec unshare --cgroup --ipc --mount --net --pid --uts --mount-proc --kill-child env PODLEDGER_TEST_SEALED=1 "$0" "$@"
   ) || status=$?
   # The kernel takes a moment to empty a group whose processes were killed.
@@ -37,6 +40,8 @@ furnish() {
   done
   for hierarchy in $hierarchies; do
     mount --mkdir -t cgroup -o "$hierarchy" sealed "/sys/fs/cgroup/$hierarchy"
+    # Only a hierarchy's true root has this file.
+    [[ ! -e /sys/fs/cgroup/$hierarchy/release_agent ]]
   done
   # No namespace covers these, and a kubelet writes them unless they have its values already.
   while read -r setting value; do
