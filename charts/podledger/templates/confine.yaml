@@ -1,5 +1,29 @@
+{{- define "podledger.podRules" -}}
+{{- $before := "oldObject.metadata.?finalizers.orValue([])" -}}
+{{- $after := "object.metadata.?finalizers.orValue([])" -}}
+- message: podledger may not change a pod's spec or owners
+  expression: >-
+    object.spec == oldObject.spec && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+- message: podledger may add only its own finalizer, and remove only its own and Flyte's
+  expression: >-
+    {{ $after }}.all(name, name == 'podledger.io/record' || name in {{ $before }}) &&
+    {{ $before }}.all(name, name in {{ $after }} || name in ['podledger.io/record',
+    'flyte/array', 'flyte/flytek8s', 'flyte.org/finalizer-array', 'flyte.org/finalizer-k8s'])
+# A policy sees what other mutating webhooks add to our write as ours. That must not keep a deleted pod, so the write
+# that frees one is exempt here.
+- message: podledger may change only its own labels, and no annotations
+  expression: >-
+    (has(oldObject.metadata.deletionTimestamp) && {{ $before }}.exists(name, !(name in {{ $after }}))) || (
+    object.metadata.?annotations == oldObject.metadata.?annotations &&
+    object.metadata.?labels.orValue({}).all(key,
+    key.startsWith('podledger.io/') || oldObject.metadata.?labels[?key] == object.metadata.?labels[?key]) &&
+    oldObject.metadata.?labels.orValue({}).all(key,
+    key.startsWith('podledger.io/') || object.metadata.?labels[?key].hasValue()))
+{{- end }}
+
 {{- if .Values.rbac.confine }}
 {{- $name := include "podledger.name" . }}
+{{- $rules := include "podledger.podRules" . | fromYamlArray }}
 {{- $account := printf "system:serviceaccount:%s:%s" .Release.Namespace $name }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -9,31 +33,17 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+  # The API server converts both pods once to match, and three more times to validate. So only a write that breaks a
+  # rule matches, and the validations just say which.
   matchConditions:
-    - name: podledger
-      expression: request.userInfo.username in ['{{ $account }}', '{{ $account }}-uninstall']
-  variables:
-    - {name: before, expression: "oldObject.metadata.?finalizers.orValue([])"}
-    - {name: after, expression: "object.metadata.?finalizers.orValue([])"}
-    - {name: oldLabels, expression: "oldObject.metadata.?labels.orValue({})"}
-    - {name: labels, expression: "object.metadata.?labels.orValue({})"}
-  validations:
-    - message: podledger may not change a pod's spec or owners
+    - name: overstep
       expression: >-
-        object.spec == oldObject.spec && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
-    - message: podledger may add only its own finalizer, and remove only its own and Flyte's
-      expression: >-
-        variables.after.all(name, name in variables.before || name == 'podledger.io/record') &&
-        variables.before.all(name, name in variables.after || name in ['podledger.io/record',
-        'flyte/array', 'flyte/flytek8s', 'flyte.org/finalizer-array', 'flyte.org/finalizer-k8s'])
-    # A policy sees what other mutating webhooks add to our write as ours. That must not keep a deleted pod, so the
-    # write that frees one is exempt here.
-    - message: podledger may change only its own labels, and no annotations
-      expression: >-
-        (has(oldObject.metadata.deletionTimestamp) && variables.before.exists(name, !(name in variables.after))) || (
-        object.metadata.?annotations == oldObject.metadata.?annotations &&
-        variables.labels.all(key, key.startsWith('podledger.io/') || variables.oldLabels[?key] == variables.labels[?key]) &&
-        variables.oldLabels.all(key, key.startsWith('podledger.io/') || key in variables.labels))
+        request.userInfo.username in ['{{ $account }}', '{{ $account }}-uninstall'] && !(
+        {{- range $rules }}
+        ({{ .expression }}) &&
+        {{- end }}
+        true)
+  validations: {{- toYaml $rules | nindent 4 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
