@@ -1,5 +1,7 @@
 //! Pods finished and were deleted while the controller was down. Timed from its start until all are gone.
 
+use std::thread;
+
 use serde_json::{Value, json};
 use testbed::{
     Cluster, Process, in_parallel,
@@ -52,8 +54,11 @@ fn limit(name: &str, cluster: &Cluster, pods: &[Pod], finalizer: &str) -> f64 {
     let (api, patch) = (cluster.api.brief(), json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [finalizer]}}));
     let server_cpu = cluster.apiserver.cpu_seconds();
     let time = timed(|| {
-        in_parallel(pods, |pod| drop(api.strategic(&pod.path, &patch).ok()));
-        await_empty(&api);
+        // It is watched in the same way as the controllers, since that too costs the API server a little.
+        thread::scope(|scope| {
+            scope.spawn(|| in_parallel(pods, |pod| drop(api.strategic(&pod.path, &patch).ok())));
+            await_empty(&api);
+        });
     });
     let (rate, server_ms) = (
         pods.len() as f64 / time.as_secs_f64(),
@@ -89,9 +94,19 @@ fn limit_with_chart() -> f64 {
     limit("limit, chart installed", &bed, &pods, FINALIZER)
 }
 
+/// A machine's speed drifts, so the two take turns. Returns the round with the median share of the limit.
+fn beside_the_limit() -> (f64, Drain) {
+    let mut rounds = [(); 3].map(|()| {
+        let (limit, ours) = (limit_with_chart(), podledger("podledger", &values(), Shape::of(PODS)));
+        (ours.rate / limit, ours)
+    });
+    println!("shares of the limit: {:.2?}", rounds.map(|(share, _)| share));
+    rounds.sort_by(|(one, _), (other, _)| one.total_cmp(other));
+    rounds[1]
+}
+
 pub fn alone() {
-    let limit = limit_with_chart();
-    println!("of the limit: {:.2}", podledger("podledger", &values(), Shape::of(PODS)).rate / limit);
+    beside_the_limit();
 }
 
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a rate of hundreds")]
@@ -109,10 +124,9 @@ pub fn race() {
         &json!({"flyte": {"guard": false}, "rbac": {"confine": false}}),
         Shape::of(PODS),
     );
-    let (limit, ours) = (limit_with_chart(), podledger("podledger", &values(), Shape::of(PODS)));
+    let (share, ours) = beside_the_limit();
     println!(
-        "podledger: {:.2} of the limit, {:.0} times the Job controller's default rate",
-        ours.rate / limit,
+        "podledger: {share:.2} of the limit, {:.0} times the Job controller's default rate",
         ours.rate / by_default.rate
     );
     println!(

@@ -22,7 +22,7 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::session::{Session, Target};
-use crate::settings::Settings;
+use crate::{janitor, settings::Settings};
 
 /// Records how every tracked pod ended before the pod disappears
 #[derive(Parser)]
@@ -100,7 +100,8 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
 pub fn main() -> ExitCode {
     let matches = Cli::command().bin_name(output::program()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().on_thread_park(janitor::rest::take).enable_all().build();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
         Ok(code) => code,
         Err(error) if failure::is_closed_pipe(&error) => ExitCode::SUCCESS,

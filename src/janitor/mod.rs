@@ -13,6 +13,7 @@ mod queue;
 mod recorder;
 pub mod refusals;
 mod requests;
+pub mod rest;
 mod searches;
 pub mod tracked;
 mod workflows;

@@ -43,11 +43,12 @@ impl Patch {
                 metadata["finalizers"] = json!([FINALIZER]);
                 metadata["labels"] = labels().into();
             }
-            Self::Remove(_) => {}
-            Self::Release { outcome, .. } => {
+            Self::Release { outcome, finalizers } if !pod.goes_without(finalizers) => {
                 metadata["labels"] = labels().into();
                 metadata["labels"][label::OUTCOME] = <&str>::from(outcome).into();
             }
+            // The API server would work on labels that it then never stores.
+            Self::Release { .. } | Self::Remove(_) => {}
         }
         if !self.removes().is_empty() {
             metadata[REMOVE_FINALIZERS] =

@@ -15,6 +15,7 @@ use super::{
     nodes,
     patch::{self, Patch},
     queue::FairQueue,
+    rest,
     tracked::Duty,
 };
 use crate::{
@@ -71,12 +72,13 @@ impl Requests {
             return None;
         }
         let (now, in_flight) = (Instant::now(), &self.in_flight);
-        let active = in_flight.len() - in_flight.partition_point(|(sent, _)| *sent + STALLED_AFTER < now);
-        if active >= WINDOW || in_flight.len() >= MAX_IN_FLIGHT {
+        let active = &in_flight[in_flight.partition_point(|(sent, _)| *sent + STALLED_AFTER < now)..];
+        if active.len() >= WINDOW || in_flight.len() >= MAX_IN_FLIGHT {
+            rest::allow(active.first().map(|(sent, _)| now - *sent).unwrap_or_default());
             return None;
         }
         let has_room = |lane| in_flight.iter().filter(|(_, used)| *used == lane).count() < MAX_IN_FLIGHT_PER_LANE;
-        let is_quiet = active < BACKGROUND_WINDOW && in_flight.len() < MAX_IN_FLIGHT / 2;
+        let is_quiet = active.len() < BACKGROUND_WINDOW && in_flight.len() < MAX_IN_FLIGHT / 2;
         let (lane, request) =
             self.foreground.pop(has_room).or_else(|| is_quiet.then(|| self.background.pop(has_room))?)?;
         Some(((now, lane), request))

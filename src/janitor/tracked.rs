@@ -64,6 +64,7 @@ pub struct Tracked {
     pub history: History,
     pub duty: Duty,
     pub finalizers: Finalizers,
+    has_other_finalizers: bool,
     pub labelled: Labelled,
     pub node: NodeState,
     /// Kept here because the node may be gone by the end.
@@ -114,6 +115,7 @@ impl Tracked {
             node: NodeState::Unread,
             machine: None,
             is_confirmed: false,
+            has_other_finalizers: meta.finalizers.len() > finalizers.len(),
             ending: None,
             view,
             identity,
@@ -134,6 +136,7 @@ impl Tracked {
         self.history.observe(&self.view);
         self.duty = Duty::of(&pod.metadata, settings);
         self.finalizers = Finalizer::on(&pod.metadata);
+        self.has_other_finalizers = pod.metadata.finalizers.len() > self.finalizers.len();
         if self.labelled != Labelled::Outcome {
             self.labelled = ownership(&pod.metadata);
         }
@@ -158,6 +161,13 @@ impl Tracked {
 
     pub fn is_leaving(&self) -> bool {
         self.view.deletion.is_some() || self.history.vanished
+    }
+
+    /// Whether the write that takes these finalizers off deletes the pod.
+    pub fn goes_without(&self, removed: Finalizers) -> bool {
+        self.view.deletion.is_some_and(|deletion| deletion.grace.is_zero())
+            && !self.has_other_finalizers
+            && removed == self.finalizers
     }
 
     /// The ending as far as it can be told now, for where there will be no waiting.
