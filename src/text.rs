@@ -1,6 +1,6 @@
 //! Text that comes from pods: bounded before it is kept, and made inert before it is shown.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use compact_str::CompactString;
 
@@ -15,7 +15,7 @@ pub fn name(raw: impl AsRef<[u8]>) -> Option<CompactString> {
 }
 
 /// A message. A long one loses its middle, since some errors come first and tracebacks put them last.
-pub fn message(raw: &[u8]) -> Option<Box<str>> {
+pub fn message(raw: &[u8]) -> Option<Arc<str>> {
     const GAP: &str = " [...] ";
     const END_BYTES: usize = (MAX_MESSAGE_BYTES - GAP.len()) / 2;
     let text = String::from_utf8_lossy(raw);

@@ -109,16 +109,29 @@ pub fn alone() {
     beside_the_limit();
 }
 
+/// It chokes on a QPS that the API server cannot serve. Once it keeps up with one, a lower one can only be slower.
+/// Each figure is the best of any try.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a rate of hundreds")]
+fn job_controller_at_its_best(mut qps: f64) -> Drain {
+    let mut best = Drain { rate: 0.0, cpu_ms: f64::MAX, peak_mib: f64::MAX };
+    loop {
+        let Drain { rate, cpu_ms, peak_mib } = job_controller(qps as u32, PODS);
+        best =
+            Drain { rate: best.rate.max(rate), cpu_ms: best.cpu_ms.min(cpu_ms), peak_mib: best.peak_mib.min(peak_mib) };
+        if rate > 0.92 * qps {
+            return best;
+        }
+        qps *= 0.87;
+    }
+}
+
 pub fn race() {
     let bare_limit = {
         let cluster = load::cluster();
         limit("limit, no chart", &cluster, &job::launch(&cluster, PODS), job::FINALIZER)
     };
     let by_default = job_controller(job::DEFAULT_QPS, 600);
-    // It is fastest just under the limit, which moves from run to run.
-    let tuned = [0.8, 0.9, 1.0].map(|share| job_controller((bare_limit * share) as u32, PODS));
-    let best = tuned.into_iter().max_by(|one, other| one.rate.total_cmp(&other.rate)).unwrap();
+    let best = job_controller_at_its_best(bare_limit);
     let like_for_like = podledger(
         "podledger, no guard, not confined",
         &json!({"flyte": {"guard": false}, "rbac": {"confine": false}}),

@@ -77,7 +77,7 @@ replicaCount: 2
 # The memory limit is sized for 150,000 tracked pods. There is no CPU limit: throttling would delay pod creation.
 resources:
   requests: {cpu: 50m, memory: 64Mi}
-  limits: {memory: 256Mi}
+  limits: {memory: 512Mi}
 podDisruptionBudget:
   enabled: true
 # Empty means a PriorityClass that the chart makes.

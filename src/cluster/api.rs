@@ -76,7 +76,7 @@ impl ApiError {
         // A refused pod update is followed by a diff of its spec, environment included.
         let message = message.split("\n  core.PodSpec").next().and_then(|text| text.split("\n@@").next());
         let message = message.and_then(|text| text::message(text.as_bytes()));
-        Self::Refused { code, message: message.map_or_else(|| format!("status {code}"), Into::into) }
+        Self::Refused { code, message: message.map_or_else(|| format!("status {code}"), |text| text.to_string()) }
     }
 }
 

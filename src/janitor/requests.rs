@@ -30,8 +30,9 @@ use crate::{
     pod::{Uid, wire},
 };
 
-const WINDOW: usize = 32;
-const BACKGROUND_WINDOW: usize = 16;
+/// Enough to keep an API server busy. More would only lengthen the queue that its other clients stand in.
+const WINDOW: usize = 24;
+const BACKGROUND_WINDOW: usize = 12;
 /// A request that takes this long, because a webhook stalls it for instance, gives up its place in the window.
 const STALLED_AFTER: Duration = Duration::from_millis(750);
 const MAX_IN_FLIGHT: usize = 256;

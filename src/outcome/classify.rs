@@ -1,5 +1,7 @@
 //! The rules that turn a pod's last state and its history into an outcome.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Ending, History, Outcome, history::Order, reason};
@@ -51,7 +53,7 @@ pub fn classify(pod: &PodView, history: &History, node: NodeState, now: Timestam
         }
     }
 
-    let ended = |outcome, reason: &str, message: Option<&Box<str>>| {
+    let ended = |outcome, reason: &str, message: Option<&Arc<str>>| {
         let is_presumed = !is_reported && pod.node.is_some() && !history.vanished;
         Progress::Ended(Ending { outcome, reason: reason.into(), message: message.cloned(), is_presumed })
     };

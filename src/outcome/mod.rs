@@ -3,6 +3,8 @@
 mod classify;
 mod history;
 
+use std::sync::Arc;
+
 use compact_str::CompactString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -89,7 +91,7 @@ pub mod reason {
 pub struct Ending {
     pub outcome: Outcome,
     pub reason: CompactString,
-    pub message: Option<Box<str>>,
+    pub message: Option<Arc<str>>,
     /// No kubelet confirmed this ending, so it holds only if the pod as seen is still the live one.
     pub is_presumed: bool,
 }

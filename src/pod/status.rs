@@ -1,5 +1,7 @@
 //! What a pod's status says about its work, with the one container that speaks for it picked out.
 
+use std::sync::Arc;
+
 use compact_str::CompactString;
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -25,7 +27,7 @@ pub enum Phase {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cause {
     pub reason: CompactString,
-    pub message: Option<Box<str>>,
+    pub message: Option<Arc<str>>,
 }
 
 impl Cause {
@@ -46,7 +48,7 @@ pub struct Disruption {
 pub struct Exit {
     pub code: i32,
     pub reason: Option<CompactString>,
-    pub message: Option<Box<str>>,
+    pub message: Option<Arc<str>>,
     pub finished_at: Option<Timestamp>,
     /// It is the primary container, so its exit ends the work whatever the others do.
     pub is_primary: bool,
