@@ -1,8 +1,9 @@
 //! Text that comes from pods: bounded before it is kept, and made inert before it is shown.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, ops::Deref, sync::Arc};
 
 use compact_str::CompactString;
+use internment::ArcIntern;
 
 /// The longest name that Kubernetes gives an object.
 const MAX_NAME_BYTES: usize = 253;
@@ -12,6 +13,22 @@ pub const MAX_MESSAGE_BYTES: usize = 1024;
 pub fn name(raw: impl AsRef<[u8]>) -> Option<CompactString> {
     let text = String::from_utf8_lossy(raw.as_ref());
     (!text.is_empty()).then(|| text[..text.floor_char_boundary(MAX_NAME_BYTES)].into())
+}
+
+/// A name that many pods have in common, kept once for as long as any of them is.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Shared(ArcIntern<CompactString>);
+
+impl Deref for Shared {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+pub fn shared(raw: impl AsRef<[u8]>) -> Option<Shared> {
+    name(raw).map(|name| Shared(ArcIntern::new(name)))
 }
 
 /// A message. A long one loses its middle, since some errors come first and tracebacks put them last.

@@ -11,7 +11,7 @@ use strum::IntoStaticStr;
 use crate::{
     names::{self, label},
     pod::wire::{self, Meta},
-    text,
+    text::{self, Shared},
 };
 
 const JOB_INDEX: &str = "batch.kubernetes.io/job-completion-index";
@@ -56,13 +56,13 @@ impl Finalizer {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Identity {
     pub engine: Engine,
-    pub run: Option<CompactString>,
-    pub step: Option<CompactString>,
+    pub run: Option<Shared>,
+    pub step: Option<Shared>,
     pub index: Option<u32>,
     pub attempt: Option<u32>,
-    pub owner_uid: Option<CompactString>,
-    pub workflow: Option<CompactString>,
-    pub task: Option<CompactString>,
+    pub owner_uid: Option<Shared>,
+    pub workflow: Option<Shared>,
+    pub task: Option<Shared>,
     /// How to find the pod in its FlyteWorkflow.
     pub flyte: Option<flyte::Task>,
 }
@@ -102,11 +102,11 @@ impl Identity {
         let job_index = || wire::parse(meta.annotation(JOB_INDEX).or(meta.label(JOB_INDEX)));
         Self {
             engine: Engine::Generic,
-            run: run_of(meta),
-            step: meta.label(label::STEP).and_then(text::name),
+            run: run_of(meta).and_then(text::shared),
+            step: meta.label(label::STEP).and_then(text::shared),
             index: wire::parse(meta.label(label::INDEX)).or_else(job_index),
             attempt: wire::parse(meta.label(label::ATTEMPT).or(meta.annotation(JOB_INDEX_FAILURES))),
-            owner_uid: owner(meta).and_then(|owner| text::name(&owner.uid)),
+            owner_uid: owner(meta).and_then(|owner| text::shared(&owner.uid)),
             workflow: None,
             task: None,
             flyte: None,
@@ -117,11 +117,11 @@ impl Identity {
     pub fn labels(&self) -> impl Iterator<Item = (&'static str, CompactString)> {
         [
             (label::ENGINE, Some(CompactString::const_new(self.engine.into()))),
-            (label::RUN, self.run.clone()),
-            (label::STEP, self.step.clone()),
+            (label::RUN, self.run.as_deref().map(Into::into)),
+            (label::STEP, self.step.as_deref().map(Into::into)),
             (label::INDEX, self.index.map(|index| index.to_compact_string())),
             (label::ATTEMPT, self.attempt.map(|attempt| attempt.to_compact_string())),
-            (label::OWNER_UID, self.owner_uid.clone()),
+            (label::OWNER_UID, self.owner_uid.as_deref().map(Into::into)),
         ]
         .into_iter()
         .filter_map(|(key, value)| Some((key, value.filter(|value| label::is_valid(value))?)))

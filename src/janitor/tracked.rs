@@ -95,8 +95,8 @@ impl Tracked {
             !finalizers.contains(Finalizer::Ours) && meta.managed_fields.iter().any(|it| it.manager == FIELD_MANAGER);
         let has_ended = view.may_have_ended();
         // A name cannot be changed, and propeller starts it with the run's.
-        let is_run_certain = identity.flyte.is_some()
-            && identity.run.as_ref().is_some_and(|run| reference.name.starts_with(run.as_str()));
+        let is_run_certain =
+            identity.flyte.is_some() && identity.run.as_deref().is_some_and(|run| reference.name.starts_with(run));
         let created_at = wire::timestamp(meta.creation_timestamp).unwrap_or_default();
         let recorded = wire::parse(meta.label(label::OUTCOME)).filter(|_| was_released && has_ended);
         let mut history = History::default();
@@ -189,7 +189,7 @@ impl Tracked {
     pub fn record(&self, ending: &Ending, with_message: bool, now: Timestamp) -> Record {
         let (identity, status) = (&self.identity, &self.view.status);
         let finished_at = status.exit.as_ref().and_then(|exit| exit.finished_at);
-        let step = identity.step.clone().or_else(|| identity.flyte.as_ref()?.fallback_step());
+        let step = identity.step.as_deref().or_else(|| identity.flyte.as_ref()?.fallback_step());
         Record {
             namespace: self.pod.namespace.to_string(),
             pod: self.pod.name.to_string(),

@@ -37,7 +37,7 @@ fn judge(pod: &Value, status: &Value) -> (Verdict, Option<String>) {
     let (mut identity, text) =
         (Identity::of(&parsed(pod)), json!({"metadata": {"name": "r"}, "status": status}).to_string());
     let verdict = serde_json::from_str::<Workflow>(&text).unwrap().read(|saved| saved.judge(&mut identity));
-    (verdict, identity.step.map(Into::into))
+    (verdict, identity.step.as_deref().map(Into::into))
 }
 
 fn subtask(kind: Kind, path: &str, node_id: &str, index: u32, attempt: u32) -> Value {

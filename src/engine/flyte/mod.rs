@@ -18,7 +18,7 @@ use super::{Engine, Identity};
 use crate::{
     names::label,
     pod::{Uid, wire},
-    text,
+    text::{self, Shared},
 };
 
 const ARRAY_INDEX: &str = "FLYTE_K8S_ARRAY_INDEX";
@@ -51,14 +51,14 @@ pub struct Task {
     /// The pod's `node-id` label.
     node_id: Option<CompactString>,
     /// `<path>-<attempt>` of the task's node, or of the map node for a subtask. `None` while a hash hides it.
-    place: Option<CompactString>,
+    place: Option<Shared>,
     created_at: Option<Timestamp>,
 }
 
 impl Task {
     /// The best name for the step where its path cannot be had.
-    pub fn fallback_step(&self) -> Option<CompactString> {
-        self.node_id.clone().filter(|_| !matches!(self.kind, Kind::ArrayNode { .. }))
+    pub fn fallback_step(&self) -> Option<&str> {
+        self.node_id.as_deref().filter(|_| !matches!(self.kind, Kind::ArrayNode { .. }))
     }
 }
 
@@ -106,20 +106,20 @@ pub(super) fn identify(pod: &wire::Pod) -> Option<Identity> {
     let reading = if is_subtask(pod) { clues.read_subtask() } else { clues.read_plain() };
     Some(Identity {
         engine: Engine::Flyte,
-        step: reading.place.and_then(naming::step).or(meta.label(label::STEP)).and_then(text::name),
+        step: reading.place.and_then(naming::step).or(meta.label(label::STEP)).and_then(text::shared),
         index,
         attempt: reading.attempt,
-        workflow: meta.label("workflow-name").and_then(text::name),
-        task: meta.label("task-name").and_then(text::name),
+        workflow: meta.label("workflow-name").and_then(text::shared),
+        task: meta.label("task-name").and_then(text::shared),
         flyte: Some(Task {
             workflow_uid: wire::parse(owner_uid.as_deref()),
             kind: reading.kind,
             base: reading.base.into(),
             node_id: node_id.and_then(text::name),
-            place: reading.place.map(Into::into),
+            place: reading.place.and_then(text::shared),
             created_at: wire::timestamp(meta.creation_timestamp),
         }),
-        owner_uid,
-        run: Some(run),
+        owner_uid: owner_uid.and_then(text::shared),
+        run: text::shared(&run),
     })
 }

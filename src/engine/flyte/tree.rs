@@ -8,6 +8,7 @@ use super::{
     Kind, Task, naming,
     saved::{NodeStatus, Nodes, Verdict},
 };
+use crate::text;
 
 /// A dynamic node keeps its children under this extra level, which is no part of their paths.
 const DYNAMIC_LEVEL: &str = "dynamic-node";
@@ -107,7 +108,9 @@ impl<'a> Tree<'a> {
     /// Judges the pod, and leaves its place spelled out: a node's end wipes what it takes to resolve a hash.
     pub fn judge(&self, task: &mut Task) -> Verdict {
         if let Some(place) = self.find(task) {
-            task.place = Some(place.spelled.as_str().into());
+            if task.place.as_deref() != Some(&place.spelled) {
+                task.place = text::shared(&place.spelled);
+            }
             let saved =
                 if place.is_superseded { Verdict::Needed } else { place.node.verdict(task.kind, place.attempt) };
             return saved.max(if place.is_closed { Verdict::Over } else { Verdict::Needed });
@@ -118,7 +121,7 @@ impl<'a> Tree<'a> {
     fn find(&self, task: &Task) -> Option<&Place<'a>> {
         let at = match (&task.place, task.kind) {
             (_, Kind::Unplaced) => None,
-            (Some(place), _) => self.by_place.get(place.as_str()).copied(),
+            (Some(place), _) => self.by_place.get(&**place).copied(),
             (None, Kind::ArrayNode { index, attempt }) => {
                 let id = format!("n{index}");
                 self.places

@@ -9,7 +9,7 @@ use super::{
     saved::{Nodes, Verdict},
     tree::Tree,
 };
-use crate::{engine::Identity, pod::Uid};
+use crate::{engine::Identity, pod::Uid, text};
 
 pub const WORKFLOWS: &str = "/apis/flyte.lyft.com/v1alpha1/flyteworkflows";
 
@@ -23,12 +23,11 @@ pub struct WorkflowRef {
 impl WorkflowRef {
     /// `None` where the pod names no workflow that could exist. Its name goes into a URL, and its author chose it.
     pub fn of(namespace: &str, pod: &Identity) -> Option<Self> {
-        let is_object_name = |name: &CompactString| {
-            name.starts_with(|first: char| first.is_ascii_alphanumeric())
-                && naming::as_in_pod_name(name) == name.as_str()
+        let is_object_name = |name: &&str| {
+            name.starts_with(|first: char| first.is_ascii_alphanumeric()) && naming::as_in_pod_name(name) == *name
         };
         let uid = pod.flyte.as_ref()?.workflow_uid?;
-        Some(Self { namespace: namespace.into(), name: pod.run.clone().filter(is_object_name)?, uid })
+        Some(Self { namespace: namespace.into(), name: pod.run.as_deref().filter(is_object_name)?.into(), uid })
     }
 
     pub fn path(&self) -> String {
@@ -92,7 +91,7 @@ impl Saved<'_> {
         let Some(task) = &mut pod.flyte else { return Verdict::Over };
         let verdict = self.tree.judge(task);
         if pod.step.is_none() {
-            pod.step = task.place.as_deref().and_then(naming::step).map(Into::into);
+            pod.step = task.place.as_deref().and_then(naming::step).and_then(text::shared);
         }
         verdict.max(if self.is_finished { Verdict::Over } else { Verdict::Needed })
     }
