@@ -220,17 +220,25 @@ fn map_task(kind: Kind, has_podledger: bool, has_trouble: bool) -> Tally {
     tally
 }
 
+/// The runs without podledger are there to be printed beside those with it.
+fn compare(has_trouble: bool) {
+    for kind in [Kind::Legacy, Kind::ArrayNode] {
+        map_task(kind, false, has_trouble);
+        let tally = map_task(kind, true, has_trouble);
+        assert_eq!((tally.phase, tally.run_twice, tally.conflicts, tally.pods_left), (Some(SUCCEEDED), 0, 0, 0));
+    }
+}
+
 #[test]
 #[ignore = "needs FLYTEPROPELLER_BIN"]
 fn map_tasks_of_500_succeed_through_edits_pod_gc_and_node_loss() {
-    for kind in [Kind::Legacy, Kind::ArrayNode] {
-        for has_trouble in [true, false] {
-            map_task(kind, false, has_trouble);
+    compare(true);
+}
 
-            let tally = map_task(kind, true, has_trouble);
-            assert_eq!((tally.phase, tally.run_twice, tally.conflicts, tally.pods_left), (Some(SUCCEEDED), 0, 0, 0));
-        }
-    }
+#[test]
+#[ignore = "needs FLYTEPROPELLER_BIN"]
+fn quiet_map_tasks_of_500_succeed() {
+    compare(false);
 }
 
 #[test]

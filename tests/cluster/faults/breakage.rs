@@ -3,6 +3,7 @@
 use std::{net::TcpListener, thread, time::Duration};
 
 use serde_json::json;
+use strum::VariantArray;
 use testbed::{
     Bed, NAMESPACE, Server, Signal,
     balancer::Balancer,
@@ -20,7 +21,7 @@ const BINDING: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/po
 const QUOTAS: &str = "/api/v1/namespaces/team/resourcequotas";
 const OTHER_WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, VariantArray)]
 pub enum Fault {
     Kills,
     FrozenLeader,
@@ -38,30 +39,6 @@ pub enum Fault {
     RefusingWebhook,
     StallingWebhook,
     WrongClock,
-}
-
-impl Fault {
-    pub const ALL: [Self; 16] = {
-        use Fault::*;
-        [
-            Kills,
-            FrozenLeader,
-            TwoJanitors,
-            ApiServerRestart,
-            EtcdRestart,
-            ExpiredWatches,
-            Refusals,
-            LostReplies,
-            Silence,
-            EtcdFull,
-            LedgerQuota,
-            NoRbac,
-            RotatedToken,
-            RefusingWebhook,
-            StallingWebhook,
-            WrongClock,
-        ]
-    };
 }
 
 pub struct Rig {

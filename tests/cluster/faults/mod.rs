@@ -10,6 +10,7 @@ use std::{
 };
 
 use serde_json::Value;
+use strum::VariantArray;
 use testbed::{Cluster, proxy::Fate, values, wait_for};
 
 use self::{
@@ -71,7 +72,7 @@ fn seed() -> u64 {
 
 /// Every fault once, in seeded groups of `size`.
 fn groups(size: usize, seed: u64) -> Vec<Vec<Fault>> {
-    let mut faults = Fault::ALL;
+    let mut faults = Fault::VARIANTS.to_vec();
     fastrand::Rng::with_seed(seed).shuffle(&mut faults);
     faults.chunks(size).map(Into::into).collect()
 }
@@ -82,7 +83,7 @@ fn short_run() {
 }
 
 #[test]
-#[ignore = "takes about a quarter of an hour"]
+#[ignore = "takes about ten minutes"]
 fn long_run() {
     let rounds = [groups(1, seed()), groups(2, seed() + 1), groups(4, seed() + 2)].concat();
     assert_eq!(run(rig(seed()), &rounds, 20_000_usize.div_ceil(rounds.len()), seed()), [""; 0]);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
+use strum::VariantArray;
 use testbed::{
     Bed, Client, PATIENCE,
     flyte::{self, FINALIZERS, Kind, Run, Saved},
@@ -15,7 +16,7 @@ use crate::TEAM;
 
 pub const FOREIGN: &str = "example.com/keep";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, VariantArray)]
 pub enum Script {
     Succeed,
     SucceedAndStay,
@@ -36,25 +37,6 @@ pub enum Script {
     /// Its name goes to a new pod as soon as it is gone.
     GiveUpName,
 }
-
-const SCRIPTS: [Script; 13] = {
-    use Script::*;
-    [
-        Succeed,
-        SucceedAndStay,
-        Fail,
-        RunOutOfMemory,
-        Evicted,
-        Deleted,
-        LoseNode,
-        SurviveOutage,
-        LoseLabels,
-        ChangeRun,
-        LoseFinalizer,
-        KeptByAnother,
-        GiveUpName,
-    ]
-};
 
 pub struct Life {
     pub pod: Pod,
@@ -111,7 +93,7 @@ impl Workload {
             pod::add_node(&self.api, &format!("{name}-{node}"));
         }
         let plans: Vec<_> = (0..count)
-            .map(|_| (self.random.choice(SCRIPTS).unwrap(), self.random.bool(), self.random.u8(..10)))
+            .map(|_| (*self.random.choice(Script::VARIANTS).unwrap(), self.random.bool(), self.random.u8(..10)))
             .collect();
         let lives = in_parallel(plans.into_iter().zip(0..), |((script, is_flyte, die), index)| {
             let manifest = if is_flyte {
