@@ -34,6 +34,8 @@ impl Janitor {
                 self.listing.is_complete = true;
                 let missing = self.pods.iter_mut().filter(|(_, entry)| entry.listed_in != self.listing.number);
                 let missing = missing.map(|(uid, entry)| {
+                    // It may have changed its run, and been recorded under that, in the events that were missed.
+                    entry.pod.may_be_filed_elsewhere |= !entry.pod.history.vanished;
                     entry.pod.history.vanished = true;
                     *uid
                 });

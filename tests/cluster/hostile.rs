@@ -5,7 +5,8 @@ use testbed::{
     flyte::{FINALIZERS, Kind, Run},
     merged,
     pod::{self, Pod},
-    values,
+    proxy::{Fate, Proxy},
+    values, wait_until,
 };
 
 use crate::{TEAM, installed};
@@ -100,4 +101,25 @@ fn nothing_that_a_pods_author_writes_skips_a_record_or_spoils_another() {
     {
         bed.podledger(command).success();
     }
+}
+
+#[test]
+fn a_pod_that_is_relabelled_recorded_and_gone_while_the_watch_is_down_gets_no_second_record() {
+    let bed = installed(&values());
+    let proxy = Proxy::start(&bed);
+    let server = bed.launch(&proxy.url, bed.webhook);
+    server.await_ready();
+    bed.await_admission();
+    let pod = Pod::create(&bed.api, TEAM, &pod::opted_in("moved", "first"));
+    server.await_pods("running", 1);
+
+    proxy.set_rule(|_, path| if path.starts_with("/api/v1/pods") { Fate::Refuse(410) } else { Fate::Pass });
+    proxy.cut_watches();
+    pod.edit(&json!({"labels": {"podledger.io/run": "second"}})).set_status(&pod::exited(0)).delete();
+    bed.podledger("release moved -n team").success();
+    pod.await_gone();
+    proxy.pass_all();
+
+    wait_until("the janitor is done with the pod", || server.count("podledger_pods") == 0);
+    assert_eq!(pod.record_in(&bed.api.records(TEAM))["outcome"], "Succeeded");
 }
