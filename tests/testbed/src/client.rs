@@ -58,7 +58,7 @@ impl Reply {
 pub struct Client {
     pub url: String,
     agent: Agent,
-    token: String,
+    pub(crate) token: String,
     user: Option<String>,
     is_brief: bool,
 }

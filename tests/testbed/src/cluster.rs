@@ -7,9 +7,10 @@ use std::{
     process::Command,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::{Client, Output, Process, Sandbox, output, tools, wait_until};
+use crate::{Client, Output, Process, Sandbox, Signal, output, tools, wait_until};
 
 /// Where pods find the API server, when there is a kubelet.
 const IN_CLUSTER_IP: &str = "10.96.0.1";
@@ -111,9 +112,55 @@ impl Cluster {
         self.await_ready();
     }
 
+    fn etcd_client(&self) -> Client {
+        Client::new(format!("http://{}", self.etcd_address), String::new())
+    }
+
+    /// Writes a key that Kubernetes does not use, and returns etcd's new revision.
+    fn advance_revision(etcd: &Client) -> u64 {
+        let reply = etcd.post("/v3/kv/put", &json!({"key": BASE64_STANDARD.encode("filler")})).ok();
+        crate::text(&reply["header"]["revision"]).parse().unwrap()
+    }
+
+    /// Writes until etcd has passed this revision, and returns the one that it has reached.
+    fn advance_past(&self, revision: u64) -> u64 {
+        let etcd = self.etcd_client();
+        std::iter::repeat_with(|| Self::advance_revision(&etcd)).find(|reached| *reached > revision).unwrap()
+    }
+
+    /// Copies etcd's data. The revision then runs on, as in a busy cluster, so a restore takes it a long way back.
+    pub fn take_snapshot(&self) {
+        let revision = self.advance_past(0);
+        self.etcd.signal(Signal::STOP);
+        self.copy_directory("etcd", "snapshot");
+        self.etcd.signal(Signal::CONT);
+        self.advance_past(revision + 500);
+    }
+
+    /// Restarts the control plane from the last snapshot. `is_bumped` does what etcdutl's `--bump-revision` and
+    /// `--mark-compacted` do: no revision is used twice, and every watch from before has expired.
+    pub fn restore_snapshot(&mut self, is_bumped: bool) {
+        self.apiserver.kill();
+        let last_revision = self.advance_past(0);
+        self.etcd.kill();
+        self.copy_directory("snapshot", "etcd");
+        self.etcd = self.sandbox.spawn("etcd", &mut self.etcd_command);
+        let etcd = self.etcd_client();
+        wait_until("etcd is healthy", || etcd.get("/health").is_ok());
+        if is_bumped {
+            etcd.post("/v3/kv/compaction", &json!({"revision": self.advance_past(last_revision)})).ok();
+        }
+        self.restart_apiserver(&[]);
+    }
+
+    fn copy_directory(&self, from: &str, to: &str) {
+        let _ = fs::remove_dir_all(self.sandbox.directory.join(to));
+        output(self.sandbox.command("cp").args(["-a", from, to]).current_dir(&self.sandbox.directory)).success();
+    }
+
     /// Raises or clears the alarm with which etcd refuses writes when it is out of space.
     pub fn set_etcd_full(&self, is_full: bool) {
-        let etcd = Client::new(format!("http://{}", self.etcd_address), String::new());
+        let etcd = self.etcd_client();
         let member = etcd.post("/v3/maintenance/status", &json!({})).ok()["header"]["member_id"].clone();
         let action = if is_full { "ACTIVATE" } else { "DEACTIVATE" };
         etcd.post("/v3/maintenance/alarm", &json!({"action": action, "alarm": "NOSPACE", "memberID": member})).ok();

@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Cluster, Output, Server, items, merged, output, pod, text, tools, wait_until};
+use crate::{Cluster, Output, Server, items, merged, output, pod, proxy::Proxy, text, tools, wait_until};
 
 pub const NAMESPACE: &str = "podledger";
 
@@ -84,11 +84,30 @@ impl Bed {
 
     /// Starts the server that the webhooks point at, and waits until it works.
     pub fn serve(&self) -> Server {
-        let server = self.launch(&self.api.url, self.webhook);
+        self.serve_through(&self.api.url)
+    }
+
+    /// The same, with all of its calls going through the proxy.
+    pub fn serve_behind(&self, proxy: &Proxy) -> Server {
+        self.serve_through(&proxy.url)
+    }
+
+    fn serve_through(&self, url: &str) -> Server {
+        let server = self.launch(url, self.webhook);
         server.await_ready();
         server.await_leader();
         self.await_admission();
         server
+    }
+
+    /// Starts a second janitor, as the administrator. It has a Lease of its own, so it never gives way.
+    pub fn serve_rival(&self, url: &str) -> Server {
+        let (webhook, metrics) = (self.sandbox.address(), self.sandbox.address());
+        let command =
+            self.client(url, &format!("serve --name=rival --webhook-addr={webhook} --metrics-addr={metrics}"));
+        let rival = Server::spawn(&self.sandbox, command, webhook, metrics);
+        rival.await_leader();
+        rival
     }
 
     /// The API server takes a moment to notice a new bundle.
@@ -101,6 +120,15 @@ impl Bed {
         wait_until("the webhook is called", || {
             pod::is_protected(&self.api.post(&format!("{pods}?dryRun=All"), &pod::opted_in("probe", "probe")).ok())
         });
+    }
+
+    /// The binary as the administrator, calling the API server at `url`. The arguments are split at spaces.
+    pub fn client(&self, url: &str, arguments: &str) -> Command {
+        let name = format!("admin-{}", url.rsplit(':').next().unwrap());
+        let mut command = self.sandbox.command(&self.binary);
+        command.env("KUBECONFIG", self.write_kubeconfig(&name, url, &json!({"token": self.api.token})));
+        command.args(arguments.split(' '));
+        command
     }
 
     /// Runs the client as the administrator. The arguments are split at spaces.

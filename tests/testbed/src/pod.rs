@@ -56,6 +56,11 @@ pub fn is_protected(pod: &Value) -> bool {
     finalizers(pod).contains(&FINALIZER)
 }
 
+/// With our finalizer from the start, for where no webhook runs.
+pub fn protected(name: &str, run: &str) -> Value {
+    merged(opted_in(name, run), &json!({"metadata": {"finalizers": [FINALIZER]}}))
+}
+
 /// A Ready spot node.
 pub fn add_node(api: &Client, name: &str) {
     let labels = json!({"node.kubernetes.io/instance-type": "g5.xlarge", "karpenter.sh/capacity-type": "spot"});
@@ -133,6 +138,11 @@ impl Pod {
     #[track_caller]
     pub fn await_gone(&self) {
         wait_until(&format!("{} is gone", self.name), || !self.exists());
+    }
+
+    #[track_caller]
+    pub fn await_protected(&self) {
+        wait_until(&format!("{} is protected", self.name), || is_protected(&self.get()));
     }
 
     #[track_caller]

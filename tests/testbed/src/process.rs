@@ -3,6 +3,7 @@
 use std::{
     ffi::OsStr,
     fs::{self, File},
+    io::PipeWriter,
     net::{Ipv4Addr, SocketAddr},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
@@ -66,9 +67,15 @@ impl Sandbox {
 
     /// The log is appended to, so it spans restarts.
     pub fn spawn(&self, name: &str, command: &mut Command) -> Process {
+        self.spawn_into(name, command, None)
+    }
+
+    /// With a pipe, only stderr goes to the log.
+    pub(crate) fn spawn_into(&self, name: &str, command: &mut Command, stdout: Option<PipeWriter>) -> Process {
         let log = self.directory.join(format!("{name}.log"));
         let file = File::options().create(true).append(true).open(&log).unwrap();
-        let child = command.stdout(file.try_clone().unwrap()).stderr(file).spawn();
+        let stdout = stdout.map_or_else(|| file.try_clone().unwrap().into(), Stdio::from);
+        let child = command.stdout(stdout).stderr(file).spawn();
         Process { child: child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")), log }
     }
 }

@@ -8,7 +8,7 @@ use std::{
         atomic::{AtomicUsize, Ordering},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use serde_json::json;
@@ -21,10 +21,18 @@ use crate::Cluster;
 pub enum Fate {
     Pass,
     Refuse(u16),
+    /// A 429 whose `Retry-After` is so many seconds.
+    Throttle(u64),
+    /// The plain-text 404 of a proxy that has lost its route.
+    NoRoute,
+    /// The request passes after this long.
+    Delay(Duration),
     /// The write lands, and the connection closes before the reply.
     LoseReply,
     /// The write is acknowledged now and lands later, so podledger releases before the record is stored.
     AcknowledgeEarly,
+    /// The write is acknowledged and never lands, as if someone had undone it at once.
+    Undo,
 }
 
 type Rule = Box<dyn FnMut(&str, &str) -> Fate + Send>;
@@ -33,6 +41,8 @@ struct State {
     upstream: String,
     agent: Agent,
     rule: Mutex<Rule>,
+    /// Each request's time, method and path.
+    requests: Mutex<Vec<(Instant, String, String)>>,
     /// Connections with a lower number have gone silent.
     silent_below: AtomicUsize,
     cuts: AtomicUsize,
@@ -53,6 +63,7 @@ impl Proxy {
             upstream: cluster.api.url.clone(),
             agent: crate::agent(),
             rule: Mutex::new(Box::new(|_, _| Fate::Pass)),
+            requests: Mutex::default(),
             silent_below: 0.into(),
             cuts: 0.into(),
             connections: 0.into(),
@@ -73,6 +84,17 @@ impl Proxy {
         *self.state.rule.lock().unwrap() = Box::new(rule);
     }
 
+    /// The requests with a method and path that `is_picked` meet this fate, and the others pass.
+    pub fn inflict(&self, fate: Fate, is_picked: impl Fn(&str, &str) -> bool + Send + 'static) {
+        self.set_rule(move |method, path| if is_picked(method, path) { fate } else { Fate::Pass });
+    }
+
+    /// When each request so far with a method and path that `is_picked` came, in order.
+    pub fn arrivals(&self, is_picked: impl Fn(&str, &str) -> bool) -> Vec<Instant> {
+        let requests = self.state.requests.lock().unwrap();
+        requests.iter().filter(|(_, method, path)| is_picked(method, path)).map(|(at, ..)| *at).collect()
+    }
+
     pub fn pass_all(&self) {
         self.set_rule(|_, _| Fate::Pass);
     }
@@ -91,6 +113,26 @@ impl Proxy {
     pub fn hold_watches(&self, text: Option<&'static str>) {
         *self.state.held_watches.lock().unwrap() = text;
     }
+}
+
+pub fn is_pod_list(method: &str, path: &str) -> bool {
+    method == "GET" && path.starts_with("/api/v1/pods") && !path.contains("watch=")
+}
+
+pub fn is_pod_patch(method: &str, path: &str) -> bool {
+    method == "PATCH" && path.contains("/pods/")
+}
+
+fn refusal(code: u16, retry_after: u64) -> http::Response<Body> {
+    let status = json!({"kind": "Status", "code": code, "message": "refused by the fault proxy"});
+    let reply = http::Response::builder().status(code).header("retry-after", retry_after);
+    reply.body(Body::builder().data(status.to_string())).unwrap()
+}
+
+fn dry_run(write: &http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
+    let (mut rehearsal, separator) = (write.clone(), if write.uri().query().is_some() { '&' } else { '?' });
+    *rehearsal.uri_mut() = format!("{}{separator}dryRun=All", write.uri()).parse().unwrap();
+    rehearsal
 }
 
 fn read_request(input: &mut impl BufRead, upstream: &str) -> io::Result<http::Request<Vec<u8>>> {
@@ -138,20 +180,23 @@ impl State {
             self.check_silence(stream, number)?;
             let path = request.uri().path_and_query().unwrap().to_string();
             let fate = self.rule.lock().unwrap()(request.method().as_str(), &path);
+            self.requests.lock().unwrap().push((Instant::now(), request.method().to_string(), path.clone()));
             let reply = match fate {
                 Fate::Pass => self.forward(request)?,
                 Fate::LoseReply => return self.forward(request).map(drop),
-                Fate::Refuse(code) => {
-                    let status = json!({"kind": "Status", "code": code, "message": "refused by the fault proxy"});
-                    http::Response::builder()
-                        .status(code)
-                        .header("retry-after", "1")
-                        .body(Body::builder().data(status.to_string()))
-                        .unwrap()
+                Fate::Refuse(code) => refusal(code, 1),
+                Fate::Throttle(seconds) => refusal(429, seconds),
+                Fate::NoRoute => {
+                    let reply = http::Response::builder().status(404).header("content-type", "text/plain");
+                    reply.body(Body::builder().data("404 page not found\n")).unwrap()
                 }
+                Fate::Delay(delay) => {
+                    thread::sleep(delay);
+                    self.forward(request)?
+                }
+                Fate::Undo => self.forward(dry_run(&request))?,
                 Fate::AcknowledgeEarly => {
-                    let (state, mut rehearsal) = (self.clone(), request.clone());
-                    *rehearsal.uri_mut() = format!("{}&dryRun=All", request.uri()).parse().unwrap();
+                    let (state, rehearsal) = (self.clone(), dry_run(&request));
                     thread::spawn(move || {
                         thread::sleep(Duration::from_secs(2));
                         state.forward(request).map(drop)

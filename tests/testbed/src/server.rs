@@ -1,6 +1,10 @@
 //! A running `podledger serve`.
 
-use std::{net::SocketAddr, process::Command};
+use std::{
+    io::{self, PipeReader},
+    net::SocketAddr,
+    process::Command,
+};
 
 use serde_json::Value;
 
@@ -24,6 +28,15 @@ impl Server {
     pub fn restart(&mut self, sandbox: &Sandbox) {
         self.process.kill();
         self.process = sandbox.spawn(&format!("podledger-{}", self.metrics.port()), &mut self.command);
+    }
+
+    /// A restart with stdout a pipe, which stays open and unread while the result is kept.
+    pub fn restart_into_pipe(&mut self, sandbox: &Sandbox) -> PipeReader {
+        let (reader, writer) = io::pipe().unwrap();
+        self.process.kill();
+        self.process =
+            sandbox.spawn_into(&format!("podledger-{}", self.metrics.port()), &mut self.command, Some(writer));
+        reader
     }
 
     pub fn answers(&self, path: &str) -> bool {
@@ -81,6 +94,6 @@ impl Server {
     }
 
     pub fn logged_errors(&self) -> Vec<Value> {
-        self.log().into_iter().filter(|line| line["level"] != "INFO").collect()
+        self.log().into_iter().filter(|line| !["INFO", "DEBUG"].contains(&text(&line["level"]))).collect()
     }
 }
