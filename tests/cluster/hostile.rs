@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 use testbed::{
     flyte::{FINALIZERS, Kind, Run},
-    merged,
+    items, merged,
     pod::{self, Pod},
     proxy::{Fate, Proxy},
-    values, wait_until,
+    text, values, wait_until,
 };
 
 use crate::{TEAM, installed};
@@ -71,7 +71,7 @@ fn nothing_that_a_pods_author_writes_skips_a_record_or_spoils_another() {
         10
     );
 
-    // Taking the marks off a released pod, and filing it under another run, must not get it a second record.
+    // Taking the marks off a released pod, gets it a second record only in another run, and readers show one.
     server.process.kill();
     pods[3].edit(&json!({"labels": {"podledger.io/outcome": null}}));
     pods[4].edit(&json!({"labels": {"podledger.io/run": "elsewhere"}}));
@@ -80,10 +80,15 @@ fn nothing_that_a_pods_author_writes_skips_a_record_or_spoils_another() {
     server.restart(&bed.sandbox);
     server.await_pods("done", pods.len().try_into().unwrap());
 
-    let records = bed.api.records("");
-    assert_eq!(records.len(), pods.len() + 1);
-    for pod in &pods {
-        let record = pod.record_in(&records);
+    let (stored, shown) = (bed.api.records(""), bed.podledger("outcomes -A -o json").json());
+    assert_eq!(items(&shown).len(), pods.len() + 1);
+    for (number, pod) in pods.iter().enumerate() {
+        pod.record_in(items(&shown));
+        let own: Vec<_> = stored.iter().filter(|record| record["uid"] == *pod.uid).collect();
+        let is_in_two_runs = [5, 9].contains(&number) && own.len() == 2 && own[0]["run"] != own[1]["run"];
+        assert!(own.len() == 1 || is_in_two_runs, "{own:?}");
+    }
+    for record in &stored {
         assert!(
             record["outcome"] != "Succeeded" && record["namespace"] == TEAM && record.to_string().len() < 8 << 10,
             "{record}"
@@ -91,7 +96,7 @@ fn nothing_that_a_pods_author_writes_skips_a_record_or_spoils_another() {
     }
     let of_run = bed.podledger("outcomes -n team --run run -o json").json();
     for relabelled in &pods[..2] {
-        relabelled.record_in(testbed::items(&of_run));
+        relabelled.record_in(items(&of_run));
     }
     assert_eq!(pod::finalizers(&pods[13].get()), ["example.com/keep"]);
     assert_eq!(pod::finalizers(&needed.get()).len(), 2);
@@ -104,12 +109,10 @@ fn nothing_that_a_pods_author_writes_skips_a_record_or_spoils_another() {
 }
 
 #[test]
-fn a_pod_that_is_relabelled_recorded_and_gone_while_the_watch_is_down_gets_no_second_record() {
+fn a_pod_that_is_relabelled_recorded_and_gone_while_the_watch_is_down_is_shown_with_its_true_ending() {
     let bed = installed(&values());
     let proxy = Proxy::start(&bed);
-    let server = bed.launch(&proxy.url, bed.webhook);
-    server.await_ready();
-    bed.await_admission();
+    let server = bed.serve_behind(&proxy);
     let pod = Pod::create(&bed.api, TEAM, &pod::opted_in("moved", "first"));
     server.await_pods("running", 1);
 
@@ -118,8 +121,11 @@ fn a_pod_that_is_relabelled_recorded_and_gone_while_the_watch_is_down_gets_no_se
     pod.edit(&json!({"labels": {"podledger.io/run": "second"}})).set_status(&pod::exited(0)).delete();
     bed.podledger("release moved -n team").success();
     pod.await_gone();
+    let first = pod.record_in(&bed.api.records(TEAM)).clone();
+    // Records are stamped in whole seconds.
+    wait_until("a new record would be later", || *pod::stamp(-1) > *text(&first["recordedAt"]));
     proxy.pass_all();
 
     wait_until("the janitor is done with the pod", || server.count("podledger_pods") == 0);
-    assert_eq!(pod.record_in(&bed.api.records(TEAM))["outcome"], "Succeeded");
+    assert_eq!(pod.record_in(items(&bed.podledger("outcomes -n team -o json").json()))["outcome"], "Succeeded");
 }

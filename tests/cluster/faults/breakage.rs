@@ -1,6 +1,6 @@
 //! The faults, and the two replicas and the proxy that they act on.
 
-use std::{net::TcpListener, thread, time::Duration};
+use std::{collections::HashSet, net::TcpListener, thread, time::Duration};
 
 use serde_json::json;
 use strum::VariantArray;
@@ -43,7 +43,6 @@ pub enum Fault {
 
 pub struct Rig {
     replicas: Vec<Server>,
-    /// It has a Lease of its own, so it never gives way.
     rival: Option<Server>,
     frozen: Option<usize>,
     on_the_wire: Vec<Fault>,
@@ -124,18 +123,7 @@ impl Rig {
             Fault::FrozenLeader => {
                 self.frozen = Some(self.leader()).inspect(|leader| self.replicas[*leader].process.signal(Signal::STOP));
             }
-            Fault::TwoJanitors => {
-                let (webhook, metrics) = (self.bed.sandbox.address(), self.bed.sandbox.address());
-                let mut command = self.bed.command(&self.bed.binary);
-                command.args([
-                    "serve",
-                    "--name=rival",
-                    &format!("--webhook-addr={webhook}"),
-                    &format!("--metrics-addr={metrics}"),
-                ]);
-                self.rival = Some(Server::spawn(&self.bed.sandbox, command, webhook, metrics));
-                self.rival.iter().for_each(Server::await_leader);
-            }
+            Fault::TwoJanitors => self.rival = Some(self.bed.serve_rival(&self.bed.api.url)),
             Fault::ExpiredWatches | Fault::Refusals | Fault::LostReplies => {
                 self.on_the_wire.push(fault);
                 self.set_wire_rule();
@@ -233,9 +221,10 @@ impl Rig {
     }
 
     pub fn stop(mut self, workload: &Workload) -> Bed {
+        let recorded = || self.bed.api.records("").iter().map(|it| it["uid"].to_string()).collect::<HashSet<_>>();
         let is_drained = || {
             !self.bed.api.brief().list("/api/v1/pods").iter().any(pod::is_protected)
-                && self.bed.api.records("").len() >= workload.lives.len()
+                && recorded().len() >= workload.lives.len()
         };
         // What is still missing after this is the observer's to report.
         let began = std::time::Instant::now();

@@ -64,19 +64,28 @@ impl Observer {
         broken: &mut Vec<String>,
     ) -> HashMap<String, u64> {
         let (mut recorded_at, mut pages) = (HashMap::new(), HashMap::<String, Vec<Value>>::new());
+        let mut filed = HashSet::new();
         for event in self.history(api, LEDGERS) {
             let (page, records) = (&event["object"], records_of(&event["object"]));
             let earlier = pages.insert(page["metadata"]["uid"].to_string(), records.clone()).unwrap_or_default();
             if event["type"] == "DELETED" || !records.starts_with(&earlier) {
                 broken.push(format!("{} lost or changed a record", page["metadata"]["name"]));
             }
+            let (run, _number) = text(&page["metadata"]["name"]).rsplit_once('-').unwrap();
             for record in records.iter().skip(earlier.len()) {
-                if recorded_at.insert(text(&record["uid"]).to_owned(), version(page)).is_some() {
-                    broken.push(format!("{} was recorded twice", record["pod"]));
+                let uid = text(&record["uid"]);
+                if !filed.insert((uid.to_owned(), run.to_owned())) {
+                    broken.push(format!("{} was recorded twice in {run}", record["pod"]));
                 }
-                let expected = lives
-                    .get(text(&record["uid"]))
-                    .map_or(json!({"pod": "one that the workload made"}), Life::expected);
+                // Readers show only the earlier of a relabelled pod's records, so that one is judged.
+                if recorded_at.contains_key(uid) {
+                    if !lives.get(uid).is_some_and(Life::is_relabelled) {
+                        broken.push(format!("{} was recorded again, in {run}", record["pod"]));
+                    }
+                    continue;
+                }
+                recorded_at.insert(uid.to_owned(), version(page));
+                let expected = lives.get(uid).map_or(json!({"pod": "one that the workload made"}), Life::expected);
                 if expected.as_object().unwrap().iter().any(|(key, value)| record[key] != *value) {
                     broken.push(format!("{record} should have {expected}"));
                 }
@@ -115,8 +124,10 @@ impl Observer {
                         "lost another's finalizer",
                     );
                 }
+                let may_be_protected_again =
+                    life.script == Script::LoseFinalizer && pod["status"]["phase"] == "Running";
                 require(
-                    !is_recorded || pod::is_protected(&before) || !after.contains(&FINALIZER),
+                    !is_recorded || may_be_protected_again || pod::is_protected(&before) || !after.contains(&FINALIZER),
                     "was adopted after its release",
                 );
                 require(life.script == Script::LoseLabels || untouchable(&before) == untouchable(&pod), "was changed");

@@ -57,6 +57,11 @@ impl Life {
         json!({"pod": self.pod.name, "outcome": outcome, "reason": reason, "exitCode": exit_code})
     }
 
+    /// Two janitors can first see it under different runs, and each then files it under its own.
+    pub fn is_relabelled(&self) -> bool {
+        matches!(self.script, Script::LoseLabels | Script::ChangeRun)
+    }
+
     pub fn is_deleted(&self) -> bool {
         !matches!(self.script, Script::SucceedAndStay | Script::LoseFinalizer)
     }
