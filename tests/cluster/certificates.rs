@@ -1,9 +1,19 @@
 //! The certificate's life. Every call in these tests must reach the webhook.
 
-use std::collections::HashSet;
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use testbed::{Bed, balancer::Balancer, output, pod, text, tools, values, wait_until};
+use testbed::{
+    Bed,
+    balancer::Balancer,
+    output, pod,
+    proxy::{Fate, Proxy},
+    text, tools, values, wait_until,
+};
 
 use crate::{bare, installed};
 
@@ -40,6 +50,29 @@ fn two_replicas_that_start_at_once_rotate_the_ca_without_a_failed_call() {
         assert!(replica.count("podledger_certificate_expiry") > first_expiry && replica.logged_errors().is_empty());
         assert!(!replica.process.log().contains("PRIVATE KEY") && !replica.process.log().contains(text(&key)));
     }
+}
+
+#[test]
+fn a_replica_that_cannot_read_the_secret_leaves_the_other_replicas_new_ca_in_the_bundle() {
+    /// A replica that has served one certificate for 30 s clears other CAs out of the bundle.
+    const PAST_THE_OVERLAP: Duration = Duration::from_secs(33);
+    let bed = installed(&values());
+    let proxy = Proxy::start(&bed);
+    let (_blind, serving_since) = (bed.serve_behind(&proxy), Instant::now());
+    proxy.inflict(Fate::Refuse(500), |_, path| path.contains("/secrets"));
+
+    bed.api.merge(SECRET, &json!({"data": null})).ok();
+    let rotated = bed.launch(&bed.api.url, bed.sandbox.address());
+    rotated.await_ready();
+    let pem = |encoded: &Value| {
+        String::from_utf8(BASE64_STANDARD.decode(text(encoded)).unwrap()).unwrap().replace(['\r', '\n'], "")
+    };
+    let authority = pem(&bed.api.get(SECRET).ok()["data"]["ca.crt"]);
+    assert!(authority.contains("CERTIFICATE"));
+    wait_until("the overlap has passed", || {
+        assert!(pem(&bundle(&bed)).contains(&authority), "a CA that is in use left the bundle");
+        serving_since.elapsed() > PAST_THE_OVERLAP
+    });
 }
 
 #[test]

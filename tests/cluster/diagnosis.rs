@@ -33,6 +33,17 @@ pub fn refuse_releases(bed: &Bed) -> &'static str {
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/strict"
 }
 
+/// A running pod that `refuse_releases` is known to cover: a new policy takes a moment to apply.
+pub fn start_refused_pod(bed: &Bed, name: &str, run: &str) -> Pod {
+    let manifest = merged(pod::opted_in(name, run), &json!({"metadata": {"labels": {"refused": "yes"}}}));
+    let (pod, janitor) =
+        (Pod::create(&bed.api, TEAM, &manifest), bed.api.as_user("system:serviceaccount:podledger:podledger"));
+    wait_until("the policy applies", || {
+        janitor.merge(&format!("{}?dryRun=All", pod.path), &json!({})).message().contains("images must be signed")
+    });
+    pod
+}
+
 /// What doctor found wrong, as `check: finding` lines.
 fn problems(bed: &Bed) -> String {
     let done = bed.podledger("doctor -o json");

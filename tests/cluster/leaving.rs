@@ -1,15 +1,19 @@
 //! The ways out: `release`, `uninstall`, and kubectl alone.
 
-use std::{fs::File, thread};
+use std::{fs::File, thread, time::Duration};
 
 use serde_json::json;
 use testbed::{
     merged, output,
     pod::{self, Pod},
+    proxy::{Fate, Proxy, is_pod_list, is_pod_patch},
     tools, values, wait_until,
 };
 
-use crate::{TEAM, installed, ledger::start_pods};
+use crate::{
+    TEAM, installed,
+    ledger::{finish_and_delete, start_pods},
+};
 
 #[test]
 fn release_records_ended_pods_and_touches_only_our_finalizer_with_the_server_down() {
@@ -87,6 +91,15 @@ fn after_an_uninstall_under_load_no_pod_has_our_finalizer_and_the_ledgers_stay()
     let bed = installed(&values());
     let mut server = bed.serve();
     let pods = start_pods(&bed, TEAM, "run", 50);
+    let (ended_before, ended_during) = (&pods[..10], &pods[10..20]);
+    finish_and_delete(ended_before);
+    ended_before.iter().for_each(Pod::await_gone);
+    let earlier = bed.api.records(TEAM);
+    let assert_records_stay = || {
+        let records = bed.api.records(TEAM);
+        assert!(ended_before.iter().all(|pod| pod.record_in(&records) == pod.record_in(&earlier)));
+        assert!(ended_during.iter().all(|pod| pod.record_in(&records)["outcome"] == "Succeeded"));
+    };
     // The hook's account and roles, as Helm would make them.
     let hook = bed
         .run(
@@ -108,8 +121,9 @@ fn after_an_uninstall_under_load_no_pod_has_our_finalizer_and_the_ledgers_stay()
             start_pods(&bed, TEAM, &format!("during-{created}"), 5);
             bed.api.get("/apis/apps/v1/namespaces/podledger/deployments/podledger").ok()["spec"]["replicas"] == 0
         });
-        server.process.stop();
-        crate::ledger::finish_and_delete(&pods[..10]);
+        // The uninstall waits out a killed janitor's Lease, so these pods have ended by the time that it releases them.
+        server.process.kill();
+        finish_and_delete(ended_during);
         pods[49].await_released();
         // A create that was admitted before the webhooks went, and lands late.
         Pod::create(
@@ -122,9 +136,26 @@ fn after_an_uninstall_under_load_no_pod_has_our_finalizer_and_the_ledgers_stay()
     bed.run("kubectl", &["delete", "-f", bed.sandbox.directory.join("hook.yaml").to_str().unwrap()]).success();
     bed.run("helm", &["uninstall", "podledger", "-n", "podledger"]).success();
     assert!(!bed.api.list("/api/v1/pods").iter().any(pod::is_protected));
+    assert_records_stay();
 
     bed.install(&values());
     let _server = bed.serve();
-    crate::ledger::finish_and_delete(&start_pods(&bed, TEAM, "again", 1));
+    finish_and_delete(&start_pods(&bed, TEAM, "again", 1));
     wait_until("the new install records", || bed.api.records(TEAM).iter().any(|record| record["run"] == "again"));
+    assert_records_stay();
+    pods[20..].iter().for_each(Pod::await_protected);
+}
+
+#[test]
+fn uninstall_pauses_between_passes_when_the_finalizer_keeps_coming_back() {
+    let bed = installed(&values());
+    Pod::create(&bed.api, TEAM, &pod::protected("stubborn", "run"));
+    let proxy = Proxy::start(&bed);
+    proxy.inflict(Fate::Undo, is_pod_patch);
+    let _uninstall = bed.sandbox.spawn("uninstall", &mut bed.client(&proxy.url, "uninstall --yes -n podledger"));
+
+    wait_until("it has made three passes", || proxy.arrivals(is_pod_list).len() >= 3);
+    let lists = proxy.arrivals(is_pod_list);
+    assert!(!proxy.arrivals(is_pod_patch).is_empty(), "it never tried to release the pod");
+    assert!(lists[2] - lists[0] >= Duration::from_secs(3), "three passes took {:?}", lists[2] - lists[0]);
 }

@@ -11,7 +11,7 @@ use testbed::{
 
 use crate::{TEAM, assert_fields, installed};
 
-const LEDGERS: &str = "/apis/podledger.io/v1alpha1/namespaces/team/podledgers";
+pub const LEDGERS: &str = "/apis/podledger.io/v1alpha1/namespaces/team/podledgers";
 
 pub fn start_pods(bed: &Bed, namespace: &str, run: &str, count: usize) -> Vec<Pod> {
     bed.api.namespace(namespace);

@@ -43,7 +43,7 @@ impl Prometheus {
             targets.map(|target| text(&target["expr"]).replace("$namespace", "team").replace("$__rate_interval", "5m"));
         let loaded = self.api.get("/api/v1/rules").ok();
         let rules = items(&loaded["data"]["groups"][0]["rules"]);
-        assert!(rules.len() == 7 && rules.iter().all(|rule| rule["health"] == "ok"), "{loaded}");
+        assert!(rules.len() == 8 && rules.iter().all(|rule| rule["health"] == "ok"), "{loaded}");
         // Without its threshold, a rule that is quiet must still have something to compare.
         let alerts = rules
             .iter()
