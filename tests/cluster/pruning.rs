@@ -47,8 +47,8 @@ fn size_is_counted_as_etcd_stores_it_and_a_busy_run_loses_its_oldest_pages() {
     let pods = start_pods(&bed, TEAM, "busy", 159);
     finish_and_delete(&pods);
     pods.iter().for_each(Pod::await_gone);
-    wait_until("the busy run is under the cap", || {
-        bed.api.count(LEDGERS) <= 5 && server.count(LEDGER_BYTES) <= 16 << 10
+    wait_until("the busy run is within a spared page of the cap", || {
+        bed.api.count(LEDGERS) <= 7 && server.count(LEDGER_BYTES) <= 20 << 10
     });
     assert_eq!(["busy-0", "busy-1", "busy-9"].map(|name| has_page(TEAM, name)), [true, false, true]);
     refused.record_in(&bed.api.records(TEAM));
@@ -58,11 +58,11 @@ fn size_is_counted_as_etcd_stores_it_and_a_busy_run_loses_its_oldest_pages() {
     }
     assert_eq!(bed.podledger("status busy -n team -o json").json()["partial"], true);
 
-    // Six pages and no pod left, but the run was written to just now, so more may come.
-    finish_and_delete(&start_pods(&bed, "other", "steady", 96));
+    // Eight pages and no pod left, but the run was written to just now, so more may come.
+    finish_and_delete(&start_pods(&bed, "other", "steady", 128));
     bed.api.await_no_pods("other");
     wait_until("the steady run has lost its first page", || !has_page("other", "steady-0"));
-    assert!(has_page("other", "steady-5") && has_page(TEAM, "busy-0") && has_page(TEAM, "busy-9"));
+    assert!(has_page("other", "steady-7") && has_page(TEAM, "busy-0") && has_page(TEAM, "busy-9"));
 }
 
 #[test]
