@@ -73,15 +73,33 @@ pub enum PodState {
     Running,
     /// Waiting for its kubelet.
     Terminating,
-    /// Waiting for propeller to save its result.
+    /// Waiting for its engine to save its result.
     Held,
     Recording,
     Releasing,
     /// An old finished pod that nothing waits for.
     Backfill,
-    /// Recorded, and kept by Flyte's finalizer while propeller needs it.
-    LeftToFlyte,
+    /// Recorded, and kept by its engine's finalizer while the engine needs it.
+    #[strum(serialize = "left_to_flyte")]
+    LeftToEngine,
     Done,
+}
+
+/// The watches that no live read stands in for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Watched {
+    Pods,
+    Nodes,
+    Namespaces,
+}
+
+/// What an error is about, for its log line.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct About<'a> {
+    pub namespace: Option<&'a str>,
+    pub pod: Option<&'a str>,
+    pub run: Option<&'a str>,
 }
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -97,6 +115,7 @@ pub struct Instruments {
     preempted_seconds: Family<WithNamespace, Counter>,
     errors: Family<Labels<1>, Counter>,
     pods: Vec<Gauge>,
+    watch_down_seconds: Vec<Seconds>,
     pub release_seconds: Histogram,
     pub oldest_blocked_seconds: Seconds,
     pub admission_seconds: Histogram,
@@ -105,13 +124,14 @@ pub struct Instruments {
     pub rebased: Counter,
     pub unguarded: Counter,
     pub finalizers_lost: Counter,
-    pub flyte_finalizers_removed: Counter,
+    pub freed_from_engine: Counter,
     pub holds_expired: Counter,
     pub is_leader: Gauge,
     pub certificate_expiry: Gauge,
     pub ledger_bytes: Gauge,
     pub ledger_history_seconds: Gauge,
     pub pruned_runs: Counter,
+    pub dropped_log_lines: Counter,
     namespaces: Mutex<HashSet<String>>,
     last_logged: Mutex<HashMap<Operation, Instant>>,
 }
@@ -139,6 +159,8 @@ impl Default for Metrics {
         let r = &mut registry;
         let pods: Family<Labels<1>, Gauge> = add_new(r, "pods", "Tracked pods by what they wait for");
         let errors: Family<Labels<1>, Counter> = add_new(r, "errors", "Failed operations");
+        let watches: Family<Labels<1>, Seconds> =
+            add_new(r, "watch_down_seconds", "How long the janitor has been unable to watch");
         // A series that starts at its first error would hide that error from `increase`.
         for operation in Operation::VARIANTS {
             errors.get_or_create_owned(&[("operation", operation.into())]);
@@ -148,6 +170,10 @@ impl Default for Metrics {
         Self(Arc::new(Instruments {
             errors,
             pods: PodState::VARIANTS.iter().map(|state| pods.get_or_create_owned(&[("state", state.into())])).collect(),
+            watch_down_seconds: Watched::VARIANTS
+                .iter()
+                .map(|it| watches.get_or_create_owned(&[("resource", it.into())]))
+                .collect(),
             outcomes: add_new(r, "outcomes", "Records written"),
             preempted_seconds: add_new(r, "preempted_seconds", "Running time of the pods that were preempted"),
             release_seconds: add(
@@ -172,7 +198,7 @@ impl Default for Metrics {
             rebased: add_new(r, "guarded_writes", "Writes of propeller's that were rebased onto the live pod"),
             unguarded: add_new(r, "unguarded_pods", "Flyte pods created by an account that the guard does not cover"),
             finalizers_lost: add_new(r, "lost_finalizers", "Unrecorded pods whose finalizer someone else removed"),
-            flyte_finalizers_removed: add_new(r, "flyte_freed_pods", "Pods freed from Flyte's finalizers"),
+            freed_from_engine: add_new(r, "flyte_freed_pods", "Pods freed from Flyte's finalizers"),
             holds_expired: add_new(
                 r,
                 "expired_holds",
@@ -191,6 +217,11 @@ impl Default for Metrics {
                 "The retention, or the age of the youngest run that the last pass pruned for size",
             ),
             pruned_runs: add_new(r, "pruned_runs", "Runs whose records were pruned"),
+            dropped_log_lines: add_new(
+                r,
+                "dropped_log_lines",
+                "Log lines dropped because standard output was not being read",
+            ),
             namespaces: Mutex::default(),
             last_logged: Mutex::default(),
             registry,
@@ -203,12 +234,18 @@ impl Instruments {
         &self.pods[state as usize]
     }
 
+    pub fn watch_down_seconds(&self, watch: Watched) -> &Seconds {
+        &self.watch_down_seconds[watch as usize]
+    }
+
     /// Zeroes what only the janitor reports, so that sums over replicas count nothing twice.
     pub fn clear_janitor_gauges(&self) {
         for gauge in self.pods.iter().chain([&self.is_leader, &self.ledger_bytes, &self.ledger_history_seconds]) {
             gauge.set(0);
         }
-        self.oldest_blocked_seconds.set(0.0);
+        for gauge in self.watch_down_seconds.iter().chain([&self.oldest_blocked_seconds]) {
+            gauge.set(0.0);
+        }
     }
 
     pub fn outcome(&self, namespace: &str, engine: &str, outcome: &str, reason: &str, lost_seconds: u64) {
@@ -222,14 +259,21 @@ impl Instruments {
         self.outcomes.get_or_create(&labels).inc();
     }
 
-    /// Counts every failure, and logs one a second for each operation.
     pub fn error(&self, operation: Operation, error: &dyn Display) {
+        self.error_about(operation, About::default(), error);
+    }
+
+    /// Counts every failure. One a second for each operation is logged as an error, and the rest at the debug level.
+    pub fn error_about(&self, operation: Operation, About { namespace, pod, run }: About, error: &dyn Display) {
         let name: &'static str = operation.into();
         self.errors.get_or_create(&[("operation", name)]).inc();
+        let error = || crate::text::inert(&error.to_string()).into_owned();
         let mut last_logged = self.last_logged.lock().unwrap_or_else(PoisonError::into_inner);
         if last_logged.get(&operation).is_none_or(|at| at.elapsed() >= Duration::from_secs(1)) {
             last_logged.insert(operation, Instant::now());
-            tracing::error!(operation = name, error = %crate::text::inert(&error.to_string()), "operation failed");
+            tracing::error!(operation = name, namespace, pod, run, error = error(), "operation failed");
+        } else {
+            tracing::debug!(operation = name, namespace, pod, run, error = error(), "operation failed");
         }
     }
 

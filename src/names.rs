@@ -3,6 +3,9 @@
 pub const FINALIZER: &str = "podledger.io/record";
 /// Signs every write, so that a pod's `managedFields` show whether podledger has touched it.
 pub const FIELD_MANAGER: &str = "podledger";
+/// The reasons of the Events that podledger puts on a pod that it cannot let go.
+pub const RECORD_REFUSED: &str = "RecordRefused";
+pub const PATCH_REFUSED: &str = "ReleaseRefused";
 
 pub mod label {
     pub const TRACK: &str = "podledger.io/track";
@@ -13,6 +16,8 @@ pub mod label {
     pub const ATTEMPT: &str = "podledger.io/attempt";
     pub const OWNER_UID: &str = "podledger.io/owner-uid";
     pub const OUTCOME: &str = "podledger.io/outcome";
+    /// Marks an unfinished pod that a person released, so that no janitor protects it again.
+    pub const RELEASED: &str = "podledger.io/released";
 
     /// Whether the API server accepts `value`. One invalid value would get the whole pod refused.
     pub fn is_valid(value: &str) -> bool {

@@ -1,11 +1,15 @@
 //! The server's settings. Their defaults are the chart's.
 
-use std::{ffi::OsString, net::SocketAddr, str::FromStr, time::Duration};
+use std::{ffi::OsString, net::SocketAddr};
 
 use bytesize::ByteSize;
 use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser};
 use jiff::SignedDuration;
-use wildmatch::WildMatch;
+
+use crate::{
+    engine::Engines,
+    values::{duration, object_name, size},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Mode {
@@ -13,6 +17,14 @@ pub enum Mode {
     Protect,
     /// Only record: add nothing to pods, and take our finalizer off
     Observe,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogLevel {
+    /// Records, errors and changes of leader or certificate
+    Info,
+    /// Also each request, each change of a pod's phase, and every repeat of an error
+    Debug,
 }
 
 #[derive(Debug, Clone, Args)]
@@ -34,25 +46,11 @@ pub struct Settings {
     /// Track only these namespaces [default: all but kube-system and podledger's own]
     #[arg(long, env = "PODLEDGER_TRACK_NAMESPACES", value_delimiter = ',', value_parser = object_name, value_name = "NAMES")]
     pub track_namespaces: Vec<String>,
+    #[arg(long, env = "PODLEDGER_LOG_LEVEL", value_enum, ignore_case = true, default_value_t = LogLevel::Info)]
+    pub log_level: LogLevel,
 
-    /// Rebase propeller's finalizer writes onto the live pod
-    #[arg(long, env = "PODLEDGER_FLYTE_GUARD", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
-    pub flyte_guard: bool,
-    /// Propeller's accounts, as NAME or NAMESPACE:NAME, where * matches anything
-    #[arg(
-        long,
-        env = "PODLEDGER_FLYTE_SERVICE_ACCOUNTS",
-        value_delimiter = ',',
-        default_value = "flytepropeller,*flyte-binary*",
-        value_name = "ACCOUNTS"
-    )]
-    pub flyte_service_accounts: Vec<Account>,
-    /// Track ordinary Flyte task pods as well as map subtasks
-    #[arg(long, env = "PODLEDGER_FLYTE_PLAIN_TASKS", default_value = "false", num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
-    pub flyte_plain_tasks: bool,
-    /// How long a deleted pod may wait for propeller to save its result
-    #[arg(long, env = "PODLEDGER_FLYTE_HOLD_CAP", default_value = "10m", value_parser = duration, value_name = "DURATION")]
-    pub flyte_hold_cap: SignedDuration,
+    #[command(flatten)]
+    pub engines: Engines,
 
     #[command(flatten)]
     pub ledger: LedgerSettings,
@@ -95,10 +93,6 @@ impl Settings {
             && (self.track_namespaces.is_empty() || self.track_namespaces.iter().any(|tracked| tracked == namespace))
     }
 
-    pub fn is_propeller(&self, username: &str) -> bool {
-        self.flyte_service_accounts.iter().any(|account| account.matches(username))
-    }
-
     pub fn secret_name(&self) -> String {
         self.cert_secret.clone().unwrap_or_else(|| format!("{}-tls", self.name))
     }
@@ -107,88 +101,5 @@ impl Settings {
     pub fn parse(flags: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> Result<Self, clap::Error> {
         let command = Self::augment_args(clap::Command::new("serve")).mut_args(|argument| argument.env(None));
         clap::FromArgMatches::from_arg_matches(&command.no_binary_name(true).try_get_matches_from(flags)?)
-    }
-}
-
-/// A pattern for service accounts.
-#[derive(Debug, Clone)]
-pub struct Account(WildMatch);
-
-impl FromStr for Account {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.trim().to_ascii_lowercase().replace('/', ":");
-        let text = text.strip_prefix("system:serviceaccount:").unwrap_or(&text);
-        let (namespace, name) = text.split_once(':').unwrap_or(("*", text));
-        let is_pattern =
-            |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_alphanumeric() || b"-.*".contains(&it));
-        if !is_pattern(namespace) || !is_pattern(name) {
-            return Err("expected NAME or NAMESPACE:NAME, where * matches anything");
-        }
-        Ok(Self(WildMatch::new(&format!("system:serviceaccount:{namespace}:{name}"))))
-    }
-}
-
-impl Account {
-    pub fn matches(&self, username: &str) -> bool {
-        self.0.matches(username)
-    }
-}
-
-/// Kubernetes' names are lower case, so another case can only mean the same object.
-pub fn object_name(text: &str) -> Result<String, &'static str> {
-    let name = text.trim().to_ascii_lowercase();
-    let is_valid = name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.len() <= 253
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
-    is_valid.then_some(name).ok_or("expected a Kubernetes name: letters, digits, '-' and '.'")
-}
-
-pub fn duration(text: &str) -> Result<SignedDuration, String> {
-    const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
-    let parsed = humantime::parse_duration(&text.trim().to_ascii_lowercase()).ok();
-    parsed
-        .filter(|duration| !duration.is_zero() && *duration <= CENTURY)
-        .and_then(|duration| duration.try_into().ok())
-        .ok_or_else(|| "expected a duration above zero with its unit, such as 90s, 10m, 12h or 7d".into())
-}
-
-fn size(text: &str) -> Result<ByteSize, &'static str> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|size: &ByteSize| size.0 > 0)
-        .ok_or("expected a size above zero, such as 64Mi or 1Gi")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn accounts_match_as_people_write_them() {
-        for (pattern, username, matches) in [
-            ("flytepropeller", "system:serviceaccount:flyte:flytepropeller", true),
-            ("flytepropeller", "flytepropeller", false),
-            ("flytepropeller", "system:serviceaccount:flytepropeller:other", false),
-            ("*flyte-binary*", "system:serviceaccount:ml:prod-flyte-binary", true),
-            ("*flyte-binary*", "system:serviceaccount:flyte-binary:default", false),
-            (" Flyte/Propeller\r", "system:serviceaccount:flyte:propeller", true),
-            ("system:serviceaccount:flyte:propeller", "system:serviceaccount:other:propeller", false),
-        ] {
-            assert_eq!(pattern.parse::<Account>().unwrap().matches(username), matches, "{pattern} on {username}");
-        }
-        assert!("a:b:c".parse::<Account>().is_err());
-    }
-
-    #[test]
-    fn values_work_in_any_case_and_with_spaces() {
-        assert_eq!(duration(" 10M\r\n"), Ok(SignedDuration::from_mins(10)));
-        assert_eq!(size(" 64 mib "), Ok(ByteSize::mib(64)));
-        assert_eq!(object_name(" Team-A\r").as_deref(), Ok("team-a"));
-        assert!(
-            duration("10").is_err() && duration("0s").is_err() && size("0").is_err() && object_name("../x").is_err()
-        );
     }
 }

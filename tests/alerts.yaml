@@ -32,6 +32,16 @@ tests:
         eval_time: 10m
         exp_samples: []
       - {expr: *nojanitor, eval_time: 15m, exp_samples: [{labels: '{}', value: 1}]}
+  - name: PodledgerCannotWatch
+    interval: 1m
+    input_series:
+      - {series: 'podledger_watch_down_seconds{pod="a",resource="pods"}', values: 0 60 0+0x7 60+60x20}
+      - {series: 'podledger_watch_down_seconds{pod="a",resource="nodes"}', values: 0+0x30}
+    promql_expr_test:
+      - expr: &cannotwatch count(ALERTS{alertname="PodledgerCannotWatch", alertstate="firing"})
+        eval_time: 11m
+        exp_samples: []
+      - {expr: *cannotwatch, eval_time: 13m, exp_samples: [{labels: '{}', value: 1}]}
   - name: PodledgerWebhookMissed
     interval: 1m
     input_series:

@@ -6,6 +6,9 @@ mode: protect
 # The pods of a namespace that leaves this list are released.
 trackNamespaces: []
 
+# info, or debug, which adds a line for each request and each change of a pod's phase.
+logLevel: info
+
 image:
   # No image is published: build one from the Dockerfile, push it, and name it here.
   repository: podledger

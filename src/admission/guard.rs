@@ -1,16 +1,13 @@
-//! Rebases propeller's finalizer writes onto the live pod.
+//! Rebases an engine's finalizer writes onto the live pod.
 //!
-//! Propeller writes back a cached pod to drop its finalizer. Mutating admission runs before the resource version is
-//! checked, so turning that write into "the live pod, less the Flyte finalizers that it omits" makes it land.
+//! The engine writes back a cached pod to drop its finalizer. Mutating admission runs before the resource version is
+//! checked, so turning that write into "the live pod, less the engine's finalizers that it omits" makes it land.
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::Sections;
-use crate::{
-    engine::{self, Finalizer},
-    pod::wire,
-};
+use super::request::Sections;
+use crate::{engine, pod::wire};
 
 /// A JSON Patch `add`, which also replaces. Its value is passed through as text, however large.
 #[derive(Serialize)]
@@ -20,19 +17,18 @@ pub struct Set {
     value: Box<RawValue>,
 }
 
-pub fn guard(written: Sections, live: Sections) -> serde_json::Result<Option<Vec<Set>>> {
+pub fn guard(written: Sections, live: Sections, engine_finalizers: &[&str]) -> serde_json::Result<Option<Vec<Set>>> {
     let (written_meta, live_meta) = (written.metadata()?, live.metadata()?);
-    let flytes = |meta| Finalizer::on(meta) - Finalizer::Ours;
+    let (written_by_engine, dropped): (Vec<_>, Vec<_>) =
+        engine_finalizers.iter().partition(|name| written_meta.has_finalizer(name));
     let is_stale =
         !written_meta.resource_version.is_empty() && written_meta.resource_version != live_meta.resource_version;
-    let is_finalizing =
-        written_meta.finalizers != live_meta.finalizers || (is_stale && flytes(&written_meta).is_empty());
+    let is_finalizing = written_meta.finalizers != live_meta.finalizers || (is_stale && written_by_engine.is_empty());
     let is_same_pod = written_meta.uid.is_empty() || written_meta.uid == live_meta.uid;
     if !is_finalizing || !is_same_pod || !engine::is_marked(&live_meta) {
         return Ok(None);
     }
-    let dropped = flytes(&live_meta) - flytes(&written_meta);
-    let kept = live_meta.finalizers.iter().filter(|name| !dropped.iter().any(|finalizer| *name == finalizer.name()));
+    let kept = live_meta.finalizers.iter().filter(|name| !dropped.iter().any(|finalizer: &&str| name == finalizer));
     let kept: Vec<_> = kept.map(|name| wire::lossy(name)).collect();
     let mut patch = vec![
         Set { path: "/metadata", value: live.metadata.to_owned() },

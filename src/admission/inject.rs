@@ -4,7 +4,7 @@ use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, jsonptr::
 use serde_json::{Value, json};
 
 use crate::{
-    engine::{self, Identity},
+    engine::Identity,
     names::{FINALIZER, label},
     pod::wire,
 };
@@ -14,11 +14,7 @@ fn add<const N: usize>(path: [&str; N], value: Value) -> PatchOperation {
 }
 
 /// A patch that fails to apply gets the pod refused, so each operation suits what the pod has and lacks.
-pub fn inject(pod: &wire::Pod, plain_flyte_tasks: bool) -> Option<Patch> {
-    if !engine::is_wanted(pod, plain_flyte_tasks) {
-        return None;
-    }
-    let meta = &pod.metadata;
+pub fn inject(meta: &wire::Meta, identity: &Identity) -> Option<Patch> {
     let mut operations = Vec::new();
     if meta.finalizers.is_empty() {
         operations.push(add(["metadata", "finalizers"], json!([FINALIZER])));
@@ -28,12 +24,12 @@ pub fn inject(pod: &wire::Pod, plain_flyte_tasks: bool) -> Option<Patch> {
     if meta.labels.is_empty() {
         operations.push(add(["metadata", "labels"], json!({})));
     }
-    for (key, value) in Identity::of(pod).labels().filter(|(key, value)| meta.label(key) != Some(value)) {
+    for (key, value) in identity.labels().filter(|(key, value)| meta.label(key) != Some(value)) {
         operations.push(add(["metadata", "labels", key], value.as_str().into()));
     }
     // A copy of a released pod's manifest would otherwise look done from birth.
-    if meta.labels.iter().any(|pair| pair.name == label::OUTCOME) {
-        let path = PointerBuf::from_tokens(["metadata", "labels", label::OUTCOME]);
+    for key in [label::OUTCOME, label::RELEASED].into_iter().filter(|key| meta.labels.iter().any(|it| it.name == key)) {
+        let path = PointerBuf::from_tokens(["metadata", "labels", key]);
         operations.push(PatchOperation::Remove(RemoveOperation { path }));
     }
     (!operations.is_empty()).then_some(Patch(operations))

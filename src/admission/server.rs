@@ -143,7 +143,7 @@ impl Webhook {
         if text.len() > MAX_ELEMENTS && text.iter().filter(|byte| matches!(byte, b',' | b'{')).count() > MAX_ELEMENTS {
             return Err(Refusal::TooManyElements);
         }
-        Ok(super::review(&text, &self.settings, &self.metrics)?)
+        Ok(super::review::review(&text, &self.settings, &self.metrics)?)
     }
 }
 

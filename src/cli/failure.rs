@@ -4,7 +4,7 @@ use std::io;
 
 use anyhow::{Error, anyhow};
 
-use super::{output::program, session::Session};
+use super::output::program;
 use crate::cluster::{Api, ApiError};
 
 pub fn explain(error: Error, api: &Api) -> Error {
@@ -14,31 +14,23 @@ pub fn explain(error: Error, api: &Api) -> Error {
         ApiError::Timeout | ApiError::Unreachable(_) => {
             anyhow!("Cannot reach the cluster at {server}: {cause}. Check your network, --context and --kubeconfig.")
         }
-        ApiError::Refused { code: 401, .. } => {
+        ApiError::Refused(status) if status.code == 401 => {
             anyhow!("The cluster at {server} does not accept your credentials. Log in again, or check --context.")
         }
-        ApiError::Refused { code: 403, message } => {
-            let refusal = message.split_once(" is forbidden: ").map_or(message.as_str(), |(_, why)| why);
+        ApiError::Refused(status) if status.is_forbidden() => {
+            let refusal = status.message.split_once(" is forbidden: ").map_or(status.message.as_str(), |(_, why)| why);
             anyhow!(
                 "Permission denied: {refusal}. Choose another namespace with -n, or ask for access (the view role is enough to read)."
             )
         }
         // Every other object that may be absent is read through `found`.
-        ApiError::Refused { code: 404, .. } => {
+        ApiError::Refused(status) if status.is_not_found() => {
             anyhow!(
                 "The PodLedger CRD is not installed in this cluster. Install podledger's Helm chart, or check --context."
             )
         }
         _ => anyhow!("The cluster at {server} gave an error: {cause}. Try again, or run `{} doctor`.", program()),
     }
-}
-
-pub fn unknown_run(session: &Session, run: &str) -> Error {
-    anyhow!(
-        "No run named \"{run}\" has records or pods in {}. Run `{} status` to list recent runs.",
-        session.place(),
-        program()
-    )
 }
 
 pub fn is_closed_pipe(error: &Error) -> bool {

@@ -1,12 +1,18 @@
-//! Finds podledger's Deployment, whose arguments tell the client what the server's settings are.
+//! Finds the server's settings. The chart keeps a copy of them on its `ClusterRole`, which only a cluster's administrator
+//! can write: anyone can make a Deployment that looks like ours.
 
 use anyhow::Result;
-use k8s_openapi::{List, api::apps::v1::Deployment};
 
 use crate::{
-    cluster::{Api, Call, collection},
+    cluster::{Api, Call, api::METADATA_LIST, list},
+    pod::wire,
     settings::Settings,
 };
+
+const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles?labelSelector=app.kubernetes.io/name%3Dpodledger";
+/// A JSON array of the flags of `podledger serve`.
+const FLAGS_ANNOTATION: &str = "podledger.io/flags";
+const IMAGE_ANNOTATION: &str = "podledger.io/image";
 
 pub struct Installation {
     pub settings: Settings,
@@ -14,24 +20,19 @@ pub struct Installation {
 }
 
 impl Installation {
+    /// The first installation, or the one in `namespace`.
     pub async fn find(api: &Api, namespace: Option<&str>) -> Result<Option<Self>> {
-        let path = collection("/apis/apps/v1", namespace, "deployments");
-        let call = Call::get(format!("{path}?labelSelector=app.kubernetes.io/name%3Dpodledger"));
-        let deployments: List<Deployment> = api.json(call).await?;
-        for deployment in deployments.items {
-            let pod = deployment.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
-            let Some(container) = pod.and_then(|pod| pod.containers.first()) else { continue };
-            let Ok(settings) = Settings::parse(container.args.iter().flatten().skip(1)) else { continue };
-            // Anyone can label a Deployment. Only an administrator can have made the role that goes with it.
-            let binding = format!("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{}", settings.name);
-            let bound = api.json::<serde_json::Value>(Call::get(binding)).await;
-            let is_bound = |binding: serde_json::Value| binding["subjects"][0]["namespace"] == *settings.namespace;
-            let is_home = deployment.metadata.namespace.as_ref() == Some(&settings.namespace);
-            if is_home && (namespace.is_some() || bound.is_ok_and(is_bound)) {
-                return Ok(Some(Self { settings, image: container.image.clone() }));
-            }
-        }
-        Ok(None)
+        let mut all = Vec::new();
+        list::for_each(api, Call::get(ROLES).accept(METADATA_LIST), |role: wire::Object| {
+            all.extend(Self::of(&role.metadata))
+        })
+        .await?;
+        Ok(all.into_iter().find(|it| namespace.is_none_or(|namespace| it.settings.namespace == namespace)))
+    }
+
+    fn of(role: &wire::Meta) -> Option<Self> {
+        let flags: Vec<String> = serde_json::from_str(role.annotation(FLAGS_ANNOTATION)?).ok()?;
+        Some(Self { settings: Settings::parse(flags).ok()?, image: role.annotation(IMAGE_ANNOTATION).map(Into::into) })
     }
 
     /// The account that the server runs as.

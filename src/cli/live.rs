@@ -1,17 +1,19 @@
 //! Reads live pods and learns what the janitor would know of them, as far as the user's role allows.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
+use compact_str::CompactString;
 use futures::{StreamExt, stream};
 
 use crate::{
     cluster::{
-        Api, ApiError, Call,
-        api::{PROTOBUF, found},
-        collection, watch,
+        Api, ApiError, Call, NAMESPACES,
+        api::{METADATA, PROTOBUF},
+        collection, list,
     },
-    engine::flyte::{Verdict, Workflow},
-    janitor::{nodes, tracked::Tracked},
+    engine::{OwnerRef, Verdict},
+    janitor::read_node,
+    lifecycle::{Freshness, Tracked},
     names::label,
     pod::{node::NodeState, wire},
     settings::Settings,
@@ -25,12 +27,12 @@ pub fn list(namespace: Option<&str>, selector: &str) -> Call {
 
 pub async fn tracked(
     api: &Api,
-    list: Call,
+    call: Call,
     settings: &Settings,
     is_kept: impl Fn(&Tracked) -> bool,
 ) -> Result<Vec<Tracked>, ApiError> {
     let mut pods = Vec::new();
-    watch::for_each(api, list, |pod: wire::Pod| pods.extend(Tracked::first_seen(&pod, settings).filter(&is_kept)))
+    list::for_each(api, call, |pod: wire::Pod| pods.extend(Tracked::first_seen(&pod, settings).filter(&is_kept)))
         .await?;
     Ok(pods)
 }
@@ -52,56 +54,53 @@ pub async fn of_run(
         return of("").await;
     }
     // Observed pods carry no labels of ours.
-    Ok([of(&format!("{}%3D{run}", label::RUN)).await?, of(&format!("!{}", label::RUN)).await?].concat())
+    let mut pods = of(&format!("{}%3D{run}", label::RUN)).await?;
+    pods.extend(of(&format!("!{}", label::RUN)).await?);
+    Ok(pods)
 }
 
-/// What could not be read.
-#[derive(Debug, Default)]
-pub struct Unread {
-    pub nodes: bool,
-    pub workflows: bool,
+async fn read_each<Key: Ord, T>(keys: impl Iterator<Item = Key>, read: impl AsyncFn(&Key) -> T) -> BTreeMap<Key, T> {
+    let reads = stream::iter(keys.collect::<BTreeSet<_>>()).map(async |key| (read(&key).await, key));
+    reads.buffer_unordered(PARALLEL_READS).map(|(reply, key)| (key, reply)).collect().await
 }
 
-/// Does the live reads that `decide` could ask for. A node that cannot be read counts as present.
-pub async fn look_up(api: &Api, pods: &mut [Tracked]) -> Unread {
-    let mut unread = Unread::default();
-
-    let names: HashSet<_> =
-        pods.iter().filter(|pod| pod.view.may_have_ended()).filter_map(|pod| pod.view.node.clone()).collect();
-    let read_node = async |name: compact_str::CompactString| (name.clone(), nodes::read(api, &name).await);
-    let nodes: HashMap<_, _> = stream::iter(names).map(read_node).buffer_unordered(PARALLEL_READS).collect().await;
-    let mut by_workflow = HashMap::<_, Vec<_>>::new();
-    for pod in pods {
-        pod.is_confirmed = true;
-        match pod.view.node.as_ref().and_then(|name| nodes.get(name)) {
-            Some(Ok(node)) => pod.see_node(node.as_ref(), NodeState::Gone),
-            failed => {
-                unread.nodes |= failed.is_some();
-                pod.see_node(None, NodeState::Present);
-            }
-        }
-        if let Some(workflow) = pod.workflow() {
-            by_workflow.entry(workflow).or_default().push(pod);
-        }
-    }
-
-    let read_workflow = async |group: (crate::engine::flyte::WorkflowRef, _)| {
-        (found(api.bytes(Call::get(group.0.path())).await), group)
+/// Does the live reads that a pod's phase could ask for, once. What cannot be read is marked as unreadable.
+pub async fn look_up(api: &Api, pods: &mut [Tracked]) {
+    let ended = || pods.iter().filter(|pod| pod.view.may_have_ended());
+    let nodes =
+        read_each(ended().filter_map(|pod| pod.view.node.clone()), async |name| read_node(api, name).await).await;
+    let deletion_of = async |name: &CompactString| {
+        let namespace = api.protobuf::<wire::Object>(Call::get(format!("{NAMESPACES}/{name}")).accept(METADATA)).await;
+        wire::timestamp(namespace.ok()?.metadata.deletion_timestamp)
     };
-    let mut replies = stream::iter(by_workflow).map(read_workflow).buffer_unordered(PARALLEL_READS);
-    while let Some((reply, (reference, mut pods))) = replies.next().await {
-        let mut judge =
-            |verdict: &dyn Fn(&mut Tracked) -> Verdict| pods.iter_mut().for_each(|pod| pod.verdict = verdict(pod));
-        match reply.as_ref().map(|text| text.as_deref().map(serde_json::from_slice::<Workflow>)) {
-            Ok(Some(Ok(workflow))) if workflow.reference() == reference => {
-                workflow.read(|saved| judge(&|pod| saved.judge(&mut pod.identity)));
-            }
-            Ok(None | Some(Ok(_))) => judge(&|_| Verdict::Over),
-            Err(_) | Ok(Some(Err(_))) => {
-                unread.workflows = true;
-                judge(&|_| Verdict::Needed);
-            }
+    let namespaces = read_each(ended().map(|pod| pod.reference.namespace.clone()), deletion_of).await;
+
+    let mut by_owner = BTreeMap::<_, Vec<_>>::new();
+    for pod in pods {
+        (pod.freshness, pod.was_read_past_cap) = (Freshness::Confirmed, true);
+        pod.see_namespace(namespaces.get(&pod.reference.namespace).copied().flatten());
+        match pod.view.node.as_ref().and_then(|name| nodes.get(name)) {
+            Some(Ok(Some(node))) => pod.see_node(node.state, Some(&node.machine)),
+            Some(Ok(None)) => pod.see_node(NodeState::Gone, None),
+            Some(Err(_)) => pod.see_node(NodeState::Unreadable, None),
+            None => {}
+        }
+        if let Some(owner) = pod.owner() {
+            by_owner.entry(owner).or_default().push(pod);
         }
     }
-    unread
+
+    // An owner can be over 1 MB, so each is judged as it arrives.
+    let read_owner = async |(owner, pods): (OwnerRef, _)| (owner.read(api).await, owner, pods);
+    let mut replies = stream::iter(by_owner).map(read_owner).buffer_unordered(PARALLEL_READS);
+    while let Some((reply, owner, mut pods)) = replies.next().await {
+        let judged = reply.and_then(|text| {
+            owner.judge(text.as_deref(), &mut |judge| {
+                pods.iter_mut().for_each(|pod| pod.verdict = judge(&mut pod.identity))
+            })
+        });
+        if judged.is_err() {
+            pods.iter_mut().for_each(|pod| pod.verdict = Verdict::Unreadable);
+        }
+    }
 }

@@ -5,6 +5,7 @@ mod explain;
 mod failure;
 mod installation;
 mod live;
+mod logging;
 mod outcomes;
 mod output;
 mod release;
@@ -22,7 +23,7 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::session::{Session, Target};
-use crate::{janitor, settings::Settings};
+use crate::settings::Settings;
 
 /// Records how every tracked pod ended before the pod disappears
 #[derive(Parser)]
@@ -81,7 +82,8 @@ impl Client {
 async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout());
     let code = match command {
-        Command::Serve(settings) => serve::run(*settings, &target).await.map(|()| ExitCode::SUCCESS)?,
+        // Flushing standard output could block for good after this one.
+        Command::Serve(settings) => return serve::run(*settings, &target).await.map(|()| ExitCode::SUCCESS),
         Command::Completion { shell } => {
             // The generator panics if a write fails, as one to a closed pipe does.
             let mut script = Vec::new();
@@ -100,8 +102,7 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
 pub fn main() -> ExitCode {
     let matches = Cli::command().bin_name(output::program()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().on_thread_park(janitor::rest::take).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
         Ok(code) => code,
         Err(error) if failure::is_closed_pipe(&error) => ExitCode::SUCCESS,

@@ -1,6 +1,9 @@
 //! `podledger outcomes`. Rows wait in a temporary file while only their sort keys stay in memory.
 
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::{
+    collections::HashSet,
+    io::{self, BufWriter, Read, Seek, SeekFrom, Write},
+};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
@@ -9,15 +12,16 @@ use jiff::{SignedDuration, Timestamp};
 use tempfile::SpooledTempFile;
 
 use super::{
-    failure, installation, live,
-    output::{self, Columns, cell, span},
+    installation, live,
+    output::{self, cell, span},
     session::Session,
 };
 use crate::{
-    ledger::{Record, read},
+    ledger::{Record, keep_earliest, read},
     outcome::Outcome,
-    settings::duration,
+    pod::Uid,
     text,
+    values::duration,
 };
 
 const IN_MEMORY_BYTES: usize = 4 << 20;
@@ -127,8 +131,9 @@ struct Row {
 struct Sheet {
     format: Format,
     columns: Vec<Column>,
-    widths: Columns,
     rows: Vec<Row>,
+    /// Every record that was read, with the offset of its row if it has one.
+    origins: Vec<((Uid, Timestamp), Option<u64>)>,
     spool: BufWriter<SpooledTempFile>,
 }
 
@@ -137,12 +142,22 @@ impl Sheet {
         let parts = [(&NAMESPACE[..], with_namespace), (&TABLE, true), (&WIDE, format == Format::Wide)];
         let columns: Vec<_> =
             parts.iter().filter(|(_, is_shown)| *is_shown).flat_map(|(part, _)| *part).copied().collect();
-        let mut widths = Columns::default();
-        widths.fit(columns.iter().map(|(title, _)| *title));
-        Self { format, columns, widths, rows: Vec::new(), spool: BufWriter::new(SpooledTempFile::new(IN_MEMORY_BYTES)) }
+        Self {
+            format,
+            columns,
+            rows: Vec::new(),
+            origins: Vec::new(),
+            spool: BufWriter::new(SpooledTempFile::new(IN_MEMORY_BYTES)),
+        }
     }
 
-    fn add(&mut self, record: Record, now: Timestamp) -> Result<()> {
+    /// A record that is not shown can still be the earlier of a pod's two.
+    fn add(&mut self, record: Record, is_shown: bool, now: Timestamp) -> Result<()> {
+        let offset = self.rows.last().map_or(0, |last| last.offset + last.length as u64);
+        self.origins.push((record.origin(), is_shown.then_some(offset)));
+        if !is_shown {
+            return Ok(());
+        }
         let names =
             [Some(&record.namespace), record.run.as_ref(), record.step.as_ref()].map(|name| name.map(Into::into));
         let (numbers, ended_at) = ([record.index, record.attempt], record.ended_at());
@@ -151,13 +166,18 @@ impl Sheet {
             Format::Csv => csv_row(record, false)?,
             Format::Table | Format::Wide => {
                 let cells: Vec<_> = self.columns.iter().map(|(_, cell)| cell(&record, now)).collect();
-                self.widths.fit(cells.iter().map(String::as_str));
-                cells.join("\t").into_bytes()
+                (cells.join("\t") + "\n").into_bytes()
             }
         };
-        let offset = self.rows.last().map_or(0, |last| last.offset + last.length as u64);
         self.rows.push(Row { names, numbers, ended_at, offset, length: text.len() });
         self.spool.write_all(&text).context("cannot write a temporary file (set TMPDIR)")
+    }
+
+    fn drop_later_copies(&mut self) {
+        let mut origins = std::mem::take(&mut self.origins);
+        keep_earliest(&mut origins, |(origin, _)| *origin);
+        let kept: HashSet<_> = origins.into_iter().filter_map(|(_, offset)| offset).collect();
+        self.rows.retain(|row| kept.contains(&row.offset));
     }
 
     fn print(mut self, out: &mut dyn Write) -> Result<()> {
@@ -167,7 +187,9 @@ impl Sheet {
                 let with_header = csv_row(Record::default(), true)?;
                 out.write_all(with_header.split_inclusive(|byte| *byte == b'\n').next().unwrap_or_default())?;
             }
-            Format::Table | Format::Wide => self.widths.print(out, self.columns.iter().map(|(title, _)| *title))?,
+            Format::Table | Format::Wide => {
+                writeln!(out, "{}", self.columns.iter().map(|(title, _)| *title).collect::<Vec<_>>().join("\t"))?
+            }
         }
         self.rows.sort_unstable();
         let (mut spool, mut text) = (self.spool.into_inner().map_err(io::IntoInnerError::into_error)?, Vec::new());
@@ -177,14 +199,13 @@ impl Sheet {
             spool.read_exact(&mut text)?;
             match self.format {
                 Format::Json => write!(out, "{}{}", if number == 0 { "" } else { ",\n " }, str::from_utf8(&text)?)?,
-                Format::Csv => out.write_all(&text)?,
-                Format::Table | Format::Wide => self.widths.print(out, str::from_utf8(&text)?.split('\t'))?,
+                Format::Csv | Format::Table | Format::Wide => out.write_all(&text)?,
             }
         }
         if self.format == Format::Json {
             writeln!(out, "]")?;
         }
-        Ok(())
+        Ok(out.flush()?)
     }
 }
 
@@ -194,24 +215,29 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
     let (mut has_records, mut added) = (false, Ok(()));
     let visit = |record: Record| {
         has_records = true;
-        if added.is_ok() && options.selects(&record, now) {
-            added = sheet.add(record, now);
+        if added.is_ok() {
+            let is_shown = options.selects(&record, now);
+            added = sheet.add(record, is_shown, now);
         }
     };
-    let damage = match &options.run {
+    let gaps = match &options.run {
         Some(run) => read::run(api, namespace, run, visit).await?,
         None => read::all(api, namespace, visit).await?,
     };
     added?;
-    output::warn_of(&damage);
+    sheet.drop_later_copies();
+    output::warn_of(&gaps);
     if let Some(run) = options.run.as_ref().filter(|_| !has_records)
         && live::of_run(api, namespace, run, false, &installation::settings(api).await?).await?.is_empty()
     {
-        return Err(failure::unknown_run(session, run));
+        return Err(session.unknown_run(run));
     }
-    if sheet.rows.is_empty() && matches!(options.output, Format::Table | Format::Wide) {
+    if matches!(options.output, Format::Json | Format::Csv) {
+        return sheet.print(out);
+    }
+    if sheet.rows.is_empty() {
         output::tell(&format!("No records {} in {}.", if has_records { "match" } else { "found" }, session.place()));
         return Ok(());
     }
-    sheet.print(out)
+    sheet.print(&mut output::table(out))
 }

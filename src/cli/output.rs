@@ -7,11 +7,12 @@ use std::{
 };
 
 use clap::ValueEnum;
-use console::{Style, measure_text_width};
+use console::Style;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
+use tabwriter::TabWriter;
 
-use crate::{ledger::read::Damage, outcome::Outcome, text};
+use crate::{ledger::read::Gaps, outcome::Outcome, text};
 
 pub const UNKNOWN: &str = "-";
 
@@ -34,9 +35,20 @@ pub fn tell(line: &str) {
     let _ = writeln!(io::stderr(), "{}", text::inert(line));
 }
 
-pub fn warn_of(damage: &Damage) {
-    if let Some(first) = &damage.first {
-        tell(&format!("warning: left out {} that cannot be read, first in {first}", count(damage.count, "record")));
+pub fn warn_of(gaps: &Gaps) {
+    if let Some(first) = &gaps.first_spoilt {
+        tell(&format!(
+            "warning: left out {} that cannot be read, first in {first}",
+            count(gaps.spoilt_count, "record")
+        ));
+    }
+    let partial: Vec<_> = gaps.partial().map(|series| format!("{}/{}", series.namespace, series.stem)).collect();
+    if !partial.is_empty() {
+        tell(&format!(
+            "warning: {} partial, since some older records were pruned: {}",
+            if partial.len() == 1 { "a run is" } else { "runs are" },
+            some_of(&partial)
+        ));
     }
 }
 
@@ -111,33 +123,14 @@ pub fn field(out: &mut dyn Write, indent: &str, label: &str, value: &str) -> io:
     writeln!(out, "{indent}{label:<15}{}", text::inert(value))
 }
 
-/// The widths of a table's columns, gathered before its rows are printed.
-#[derive(Default)]
-pub struct Columns(Vec<usize>);
-
-impl Columns {
-    pub fn fit<'a>(&mut self, row: impl IntoIterator<Item = &'a str>) {
-        for (at, cell) in row.into_iter().enumerate() {
-            match self.0.get_mut(at) {
-                Some(width) => *width = width_of(cell).max(*width),
-                None => self.0.push(width_of(cell)),
-            }
-        }
-    }
-
-    pub fn print<'a>(&self, out: &mut dyn Write, row: impl IntoIterator<Item = &'a str>) -> io::Result<()> {
-        let (mut line, mut gap) = (String::new(), 0);
-        for (cell, width) in row.into_iter().zip(&self.0) {
-            line.extend(std::iter::repeat_n(' ', gap));
-            line.push_str(cell);
-            gap = width - width_of(cell) + 2;
-        }
-        writeln!(out, "{line}")
-    }
+/// Lines up the tab-separated cells that are written to it, when it is flushed. A cell that is inert holds no tab.
+pub fn table(out: &mut dyn Write) -> TabWriter<&mut dyn Write> {
+    TabWriter::new(out).minwidth(0).padding(2).ansi(console::colors_enabled())
 }
 
-fn width_of(cell: &str) -> usize {
-    if cell.bytes().all(|byte| matches!(byte, b' '..=b'~')) { cell.len() } else { measure_text_width(cell) }
+pub fn capitalised(text: &str) -> String {
+    let (first, rest) = text.split_at(text.ceil_char_boundary(1));
+    first.to_uppercase() + rest
 }
 
 #[cfg(test)]

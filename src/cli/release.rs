@@ -1,41 +1,30 @@
 //! `podledger release`: the way out, which needs no server.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     io::{self, IsTerminal, Write},
+    sync::Arc,
 };
 
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args};
-use futures::{StreamExt, stream};
 use indicatif::ProgressBar;
-use jiff::Timestamp;
 
 use super::{
     explain::pod_name,
-    failure, installation, live,
+    installation, live,
     outcomes::trimmed,
     output::{self, count, some_of},
     session::Session,
 };
 use crate::{
-    cluster::{
-        Api, Call,
-        api::{PROTOBUF, found},
-        collection,
-    },
-    engine::Finalizer,
-    janitor::{
-        patch::{self, Patch},
-        tracked::{Duty, Tracked},
-    },
-    ledger::{Record, Series, Writer, Written, read},
-    pod::{Uid, wire},
+    cluster::{Api, Call, api::PROTOBUF, collection, found, served},
+    janitor::{core::Report, driver},
+    ledger::{Record, read},
+    lifecycle::{Phase, Policy, Tracked},
+    pod::wire,
     settings::Settings,
 };
-
-const PARALLEL_RUNS: usize = 8;
-const PARALLEL_PATCHES: usize = 32;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true)))]
@@ -67,16 +56,19 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
     if options.dry_run {
         live::look_up(api, &mut pods).await;
         for pod in &pods {
-            let record = record_of(pod, api, &settings)
-                .map_or_else(|| "no record".into(), |record| format!("recorded as {}", record.outcome));
-            writeln!(out, "would release {}/{} ({record})", pod.pod.namespace, pod.pod.name)?;
+            let record = match Phase::of(pod, Policy::LetGo { mark: false }, &settings, api.now()) {
+                Phase::Recording(ending) => format!("recorded as {}", ending.outcome),
+                _ => "no record".into(),
+            };
+            writeln!(out, "would release {} ({record})", pod.reference)?;
         }
         return Ok(());
     }
     if options.pods.is_empty() {
         confirm(&format!("Release {} in {}", count(pods.len(), "pod"), session.place()), options.yes)?;
     }
-    release(api, pods, &settings, out).await
+    // `--all` is for emergencies, after which a janitor is to protect these pods again.
+    release(api, pods, Arc::new(settings), !options.all, out).await
 }
 
 async fn select(session: &Session, options: &Options, settings: &Settings) -> Result<Vec<Tracked>> {
@@ -85,9 +77,9 @@ async fn select(session: &Session, options: &Options, settings: &Settings) -> Re
         let pods = live::of_run(api, namespace, run, false, settings).await?;
         let mut is_known = !pods.is_empty();
         if !is_known {
-            found(read::run(api, namespace, run, |_| is_known = true).await)?;
+            served(read::run(api, namespace, run, |_| is_known = true).await)?;
         }
-        return if is_known { Ok(pods) } else { Err(failure::unknown_run(session, run)) };
+        return if is_known { Ok(pods) } else { Err(session.unknown_run(run)) };
     }
     if options.all {
         return Ok(live::tracked(api, live::list(namespace, ""), settings, Tracked::is_protected).await?);
@@ -129,71 +121,39 @@ pub fn confirm(question: &str, is_confirmed: bool) -> Result<()> {
     Ok(())
 }
 
-fn record_of(pod: &Tracked, api: &Api, settings: &Settings) -> Option<Record> {
-    let ending = pod.ending_so_far(api.now()).filter(|_| pod.duty != Duty::Ignore)?;
-    Some(pod.record(&ending, settings.ledger.messages, api.now()))
-}
-
-/// The pods that have a record under some run. Ledgers that cannot be read cannot be written either.
-async fn filed_already(api: &Api, pods: &[Tracked]) -> BTreeSet<Uid> {
-    let mut in_doubt = BTreeMap::<_, (BTreeSet<_>, Timestamp)>::new();
-    for pod in pods.iter().filter(|pod| pod.may_be_filed_elsewhere) {
-        let (uids, since) = in_doubt.entry(&pod.pod.namespace).or_insert((BTreeSet::new(), Timestamp::MAX));
-        uids.insert(pod.pod.uid);
-        *since = pod.created_at.min(*since);
-    }
-    let mut filed = BTreeSet::new();
-    for (namespace, (uids, since)) in in_doubt {
-        filed.extend(read::among(api, namespace, since, &uids).await.iter().flatten().map(Record::pod_uid));
-    }
-    filed
-}
-
 /// Records the pods that have ended, then takes our finalizer off all. A record that cannot be stored is printed.
-pub async fn release(api: &Api, mut pods: Vec<Tracked>, settings: &Settings, out: &mut dyn Write) -> Result<()> {
-    live::look_up(api, &mut pods).await;
-    let filed = filed_already(api, &pods).await;
-    let mut batches = BTreeMap::<&Series, Vec<Record>>::new();
-    let unfiled = pods.iter().filter(|pod| !filed.contains(&pod.pod.uid));
-    for (pod, record) in unfiled.filter_map(|pod| Some((pod, record_of(pod, api, settings)?))) {
-        batches.entry(&pod.series).or_default().push(record);
-    }
-    let progress = ProgressBar::new((batches.values().map(Vec::len).sum::<usize>() + pods.len()) as u64);
-    let write = async |(series, mut batch): (&Series, Vec<Record>)| {
-        let mut receipts = Vec::new();
-        let result =
-            Writer::new(series.clone(), settings.ledger.page_records).write(api, &mut batch, &mut receipts).await;
-        progress.inc((batch.len() + receipts.len()) as u64);
-        batch.extend(receipts.extract_if(.., |it| it.written == Written::Never).map(|it| it.record));
-        (receipts.len(), batch, result.err())
-    };
-    let mut stored = filed.len();
-    let mut writes = stream::iter(batches).map(write).buffer_unordered(PARALLEL_RUNS);
-    while let Some((written, unstored, error)) = writes.next().await {
-        stored += written;
-        if let Some(error) = error {
-            progress.suspend(|| {
-                output::tell(&format!(
-                    "warning: printing {} that cannot be stored: {error}",
-                    count(unstored.len(), "record")
-                ));
-            });
+/// With `mark`, no janitor protects the unfinished ones again.
+pub async fn release(
+    api: &Api,
+    pods: Vec<Tracked>,
+    settings: Arc<Settings>,
+    mark: bool,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let (total, progress) = (pods.len(), ProgressBar::new(pods.len() as u64));
+    let (mut stored, mut unstored, mut refused) = (0, BTreeMap::<String, usize>::new(), Vec::new());
+    let on_report = |report| {
+        match report {
+            Report::Recorded(..) => stored += 1,
+            Report::Unstored(record, why) => {
+                *unstored.entry(why.to_string()).or_default() += 1;
+                progress.suspend(|| {
+                    output::print_json(out, &Record { message: None, ..*record }).and_then(|()| Ok(out.flush()?))
+                })?;
+            }
+            Report::Patched { .. } => progress.inc(1),
+            Report::GaveUp(pod, error) => refused.push((pod.to_string(), error)),
+            _ => {}
         }
-        for record in unstored {
-            output::print_json(out, &Record { message: None, ..record })?;
-        }
-    }
-    out.flush()?;
-
-    let remove = async |pod: &Tracked| {
-        let result = patch::send(api, Patch::Remove(Finalizer::Ours.into()).call(pod)).await;
-        progress.inc(1);
-        result.err().map(|error| (format!("{}/{}", pod.pod.namespace, pod.pod.name), error))
+        anyhow::Ok(())
     };
-    let refused: Vec<_> =
-        stream::iter(&pods).map(remove).buffer_unordered(PARALLEL_PATCHES).filter_map(async |it| it).collect().await;
+    let result = driver::let_go(api.clone(), settings, pods, mark, on_report).await;
     progress.finish_and_clear();
-    writeln!(out, "Released {}; {stored} had ended and are recorded.", count(pods.len() - refused.len(), "pod"))?;
+    result?;
+    for (why, records) in unstored {
+        output::tell(&format!("warning: printed {} that cannot be stored: {why}", count(records, "record")));
+    }
+    writeln!(out, "Released {}; {stored} had ended and are recorded.", count(total - refused.len(), "pod"))?;
     out.flush()?;
     let (names, errors): (Vec<_>, Vec<_>) = refused.into_iter().unzip();
     match errors.first() {

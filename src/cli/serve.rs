@@ -6,7 +6,7 @@
 use std::{
     net::{SocketAddr, TcpListener},
     num::NonZero,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -17,13 +17,13 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     time::timeout,
 };
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_appender::non_blocking::ErrorCounter;
 
-use super::session::Target;
+use super::{logging::Log, session::Target};
 use crate::{
     admission::server::Webhook,
     cluster::lease::{self, Candidate},
-    janitor::Janitor,
+    janitor::driver,
     metrics::{Metrics, Operation},
     settings::Settings,
     tls::{Keeper, Served},
@@ -32,27 +32,13 @@ use crate::{
 const MAX_ADMISSION_THREADS: usize = 2;
 const RESIGN_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Only podledger's own lines: a library's could quote a pod or a Secret.
-fn log_as_json() {
-    let format = tracing_subscriber::fmt::layer()
-        .json()
-        .flatten_event(true)
-        .with_target(false)
-        .with_current_span(false)
-        .with_span_list(false);
-    tracing_subscriber::registry()
-        .with(format)
-        .with(Targets::new().with_target("podledger", tracing::Level::INFO))
-        .init();
-}
-
 fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
     let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address} ({flag})"))?;
     listener.set_nonblocking(true)?;
     Ok(listener)
 }
 
-fn probes(metrics: Metrics, served: Arc<Served>) -> Router {
+fn probes(metrics: Metrics, served: Arc<Served>, dropped_log_lines: ErrorCounter) -> Router {
     const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     let ready = move || async move {
         if served.is_ready() {
@@ -61,14 +47,21 @@ fn probes(metrics: Metrics, served: Arc<Served>) -> Router {
             (StatusCode::SERVICE_UNAVAILABLE, "no trusted certificate yet\n")
         }
     };
-    Router::new()
-        .route("/metrics", get(move || async move { ([("content-type", OPENMETRICS)], metrics.render()) }))
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
+    let scrape = move || async move {
+        metrics.dropped_log_lines.inner().fetch_max(dropped_log_lines.dropped_lines() as u64, Ordering::Relaxed);
+        ([("content-type", OPENMETRICS)], metrics.render())
+    };
+    Router::new().route("/metrics", get(scrape)).route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
 }
 
 pub async fn run(settings: Settings, target: &Target) -> Result<()> {
-    log_as_json();
+    let log = Log::start(settings.log_level)?;
+    let result = serve(settings, target, log.dropped_lines.clone()).await;
+    log.finish();
+    result
+}
+
+async fn serve(settings: Settings, target: &Target, dropped_log_lines: ErrorCounter) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
@@ -91,7 +84,7 @@ pub async fn run(settings: Settings, target: &Target) -> Result<()> {
         .build()?;
     let webhook = Webhook::new(settings.clone(), metrics.clone());
     let admission = servers.spawn(webhook.clone().serve(webhook_listener, served.clone().server_config()?));
-    let probes = probes(metrics.clone(), served.clone());
+    let probes = probes(metrics.clone(), served.clone(), dropped_log_lines);
     servers.spawn(async move { axum_server::from_tcp(probe_listener)?.serve(probes.into_make_service()).await });
     tokio::spawn(Keeper::new(api.clone(), settings.clone(), metrics.clone(), served).run());
 
@@ -125,6 +118,6 @@ async fn lead(candidate: &Candidate, settings: &Arc<Settings>, stop: impl Future
         let until = async {
             tokio::select! { () = stop.clone() => {}, () = candidate.keep() => tracing::info!("lost the Lease") }
         };
-        Janitor::new(candidate.api.clone(), settings.clone(), candidate.metrics.clone()).run(until).await;
+        driver::run(candidate.api.clone(), settings.clone(), candidate.metrics.clone(), until).await;
     }
 }

@@ -5,10 +5,10 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Result, anyhow};
 use clap::Args;
 
-use super::failure;
+use super::{failure, output::program};
 use crate::{
     cluster::{Api, Call, api::Source},
-    settings::object_name,
+    values::object_name,
 };
 
 /// Short, so that an unreachable cluster is reported in seconds. Real calls may list a whole cluster.
@@ -34,9 +34,9 @@ pub struct Target {
 
 impl Target {
     pub async fn connect(&self, deadline: Option<Duration>) -> Result<Api> {
-        let source = Source { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), deadline };
+        let source = Source { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
         let next_step = "Check --kubeconfig, --context and KUBECONFIG.";
-        Api::connect(source).await.map_err(|error| anyhow!("No cluster is configured: {error}. {next_step}"))
+        Api::connect(source, deadline).await.map_err(|error| anyhow!("No cluster is configured: {error}. {next_step}"))
     }
 }
 
@@ -66,6 +66,11 @@ impl Session {
     /// For commands that are about the whole cluster unless `-n` is given.
     pub fn named_namespace(&self) -> Option<&str> {
         self.namespace().filter(|_| self.is_namespace_named)
+    }
+
+    pub fn unknown_run(&self, run: &str) -> anyhow::Error {
+        let (place, program) = (self.place(), program());
+        anyhow!("No run named \"{run}\" has records or pods in {place}. Run `{program} status` to list recent runs.")
     }
 
     /// Ends a sentence that starts "nothing was found in".

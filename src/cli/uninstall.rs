@@ -1,6 +1,6 @@
 //! `podledger uninstall`, the chart's pre-delete hook. The order matters: whatever can add a finalizer stops first.
 
-use std::{io::Write, time::Duration};
+use std::{io::Write, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{installation::Installation, live, output, release, session::Session};
 use crate::{
-    cluster::{Api, ApiError, Call, WEBHOOK_CONFIGURATIONS, api::found, lease, watch},
-    janitor::tracked::Tracked,
+    cluster::{Api, ApiError, Call, WEBHOOK_CONFIGURATIONS, found, lease, list},
+    lifecycle::Tracked,
     pod::{PodView, wire},
     settings::Settings,
 };
@@ -33,12 +33,12 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
     let installation = Installation::find(api, session.named_namespace()).await?;
     let missing = || {
         format!(
-            "podledger's Deployment was not found. To free what is left, run `{} release --all -A`.",
+            "podledger's ClusterRole was not found. To free what is left, run `{} release --all -A`.",
             output::program()
         )
     };
-    let settings = installation.with_context(missing)?.settings;
-    let Settings { namespace, name, .. } = &settings;
+    let settings = Arc::new(installation.with_context(missing)?.settings);
+    let Settings { namespace, name, .. } = &*settings;
     release::confirm("Stop podledger and release every pod in the cluster", options.yes)?;
 
     found(api.bytes(Call::delete(&format!("{WEBHOOK_CONFIGURATIONS}/{name}"), &json!({}))).await)?;
@@ -49,6 +49,7 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
         "Removed the webhooks. Releasing pods until the janitors have stopped and no admitted create can land.",
     );
 
+    let mut has_had_last_try = false;
     loop {
         // Only a pass that starts after both can be the last.
         let is_settled = began.elapsed() > LAST_CREATE;
@@ -61,12 +62,17 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
         if is_late && !is_stopped {
             bail!("A janitor still runs and would adopt pods again. Stop it and run this again.");
         }
-        // A janitor that still runs does better: it waits for propeller and for kubelets.
+        if is_late && has_had_last_try {
+            let left = output::count(pods.len(), "pod");
+            bail!("Something keeps putting podledger's finalizer back, now on {left}. Stop it and run this again.");
+        }
+        // A janitor that still runs does better: it waits for engines and for kubelets.
         if is_stopped && !pods.is_empty() {
-            match release::release(api, pods, &settings, out).await {
+            has_had_last_try = is_late;
+            match release::release(api, pods, settings.clone(), false, out).await {
                 Err(error) if is_late => return Err(error),
                 Err(error) => output::tell(&format!("warning: {error}")),
-                Ok(()) => continue,
+                Ok(()) => {}
             }
         }
         sleep(PAUSE).await;
@@ -77,7 +83,7 @@ async fn has_stopped(api: &Api, Settings { namespace, name, .. }: &Settings) -> 
     let (now, mut is_running) = (api.now(), false);
     let servers =
         live::list(Some(namespace), "app.kubernetes.io/name%3Dpodledger,app.kubernetes.io/component%3Dserver");
-    watch::for_each(api, servers, |pod: wire::Pod| {
+    list::for_each(api, servers, |pod: wire::Pod| {
         let view = PodView::of(&pod);
         // A pod on a lost node stays past its deadline for ever.
         is_running |=

@@ -10,7 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Method, Response, StatusCode, header};
+use http::{Method, Response, header};
 use http_body_util::BodyExt;
 use jiff::{SignedDuration, Timestamp, fmt::rfc2822::DateTimeParser};
 use kube::{
@@ -21,72 +21,17 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::protobuf;
-use crate::{names::FIELD_MANAGER, pod::after, text};
+use super::{error::ApiError, paths::with_query, protobuf, retry::Patience};
+use crate::{names::FIELD_MANAGER, pod::after};
 
 /// A little over the default timeout of other people's webhooks, so that one which fails open lets a write through.
 const DEADLINE: Duration = Duration::from_secs(12);
+/// The API server gives up on any request but a watch after a minute.
+const FULL_DEADLINE: Duration = Duration::from_secs(65);
 const JSON: &str = "application/json";
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 pub const METADATA: &str = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 pub const METADATA_LIST: &str = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
-
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum ApiError {
-    #[error("{message}")]
-    Refused { code: u16, message: String },
-    #[error("the API server did not answer in time")]
-    Timeout,
-    #[error("{0}")]
-    Unreachable(String),
-    #[error("the API server's reply cannot be read: {0}")]
-    Unreadable(String),
-}
-
-impl ApiError {
-    pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Refused { code, .. } => Some(*code),
-            _ => None,
-        }
-    }
-
-    pub fn is_not_found(&self) -> bool {
-        self.code() == Some(404)
-    }
-
-    pub fn is_conflict(&self) -> bool {
-        self.code() == Some(409)
-    }
-
-    pub fn says(&self, words: &str) -> bool {
-        matches!(self, Self::Refused { message, .. } if message.contains(words))
-    }
-
-    pub fn unreadable(cause: impl std::fmt::Display) -> Self {
-        Self::Unreadable(cause.to_string())
-    }
-
-    pub fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
-        let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-        Self::Unreachable(root.to_string())
-    }
-
-    pub(super) fn refused(code: u16, message: &str) -> Self {
-        // A refused pod update is followed by a diff of its spec, environment included.
-        let message = message.split("\n  core.PodSpec").next().and_then(|text| text.split("\n@@").next());
-        let message = message.and_then(|text| text::message(text.as_bytes()));
-        Self::Refused { code, message: message.map_or_else(|| format!("status {code}"), |text| text.to_string()) }
-    }
-}
-
-/// Turns "not found" into `None`.
-pub fn found<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
-    match result {
-        Err(error) if error.is_not_found() => Ok(None),
-        result => result.map(Some),
-    }
-}
 
 pub struct Call {
     method: Method,
@@ -140,6 +85,10 @@ impl Call {
         Self::write(Method::DELETE, path, JSON, options)
     }
 
+    pub fn body(&self) -> Bytes {
+        self.body.clone()
+    }
+
     #[must_use]
     pub fn accept(self, accept: &'static str) -> Self {
         Self { accept, ..self }
@@ -148,6 +97,11 @@ impl Call {
     #[must_use]
     pub fn within(self, deadline: Duration) -> Self {
         Self { deadline: Some(deadline), ..self }
+    }
+
+    #[must_use]
+    pub fn with(self, patience: Patience) -> Self {
+        if patience == Patience::Full { self.within(FULL_DEADLINE) } else { self }
     }
 
     #[must_use]
@@ -161,16 +115,11 @@ impl Call {
     }
 }
 
-pub fn with_query(path: &str, query: &str) -> String {
-    format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
-}
-
 /// Where the credentials come from. The default is `KUBECONFIG`, `~/.kube/config` or the pod's own account.
 #[derive(Debug, Clone, Default)]
 pub struct Source {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
-    pub deadline: Option<Duration>,
 }
 
 impl Source {
@@ -189,7 +138,12 @@ impl Source {
 }
 
 #[derive(Clone)]
-pub struct Api(Arc<Shared>);
+pub struct Api {
+    shared: Arc<Shared>,
+    /// For calls that set no deadline of their own.
+    deadline: Duration,
+    waits_out_throttling: bool,
+}
 
 struct Shared {
     source: Source,
@@ -200,18 +154,30 @@ struct Shared {
 }
 
 impl Api {
-    pub async fn connect(source: Source) -> anyhow::Result<Self> {
+    pub async fn connect(source: Source, deadline: Option<Duration>) -> anyhow::Result<Self> {
         let (client, server) = source.connect().await?;
         let client = Mutex::new((client, Instant::now()));
-        Ok(Self(Arc::new(Shared { source, server, client, clock_offset_seconds: AtomicI64::new(0) })))
+        let shared = Arc::new(Shared { source, server, client, clock_offset_seconds: AtomicI64::new(0) });
+        Ok(Self { shared, deadline: deadline.unwrap_or(DEADLINE), waits_out_throttling: true })
+    }
+
+    /// The same connection for a caller that does its own retrying, and so is told of a 429 at once.
+    #[must_use]
+    pub fn for_one_try(&self, patience: Patience) -> Self {
+        let deadline = if patience == Patience::Full { FULL_DEADLINE } else { self.deadline };
+        Self { shared: self.shared.clone(), deadline, waits_out_throttling: false }
+    }
+
+    pub(super) fn deadline(&self, call: &Call) -> Duration {
+        call.deadline.unwrap_or(self.deadline)
     }
 
     fn client(&self) -> MutexGuard<'_, (Client, Instant)> {
-        self.0.client.lock().unwrap_or_else(PoisonError::into_inner)
+        self.shared.client.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn server(&self) -> &str {
-        &self.0.server
+        &self.shared.server
     }
 
     pub fn default_namespace(&self) -> String {
@@ -220,14 +186,14 @@ impl Api {
 
     /// The API server's time. It stamped the deletions that we time, and our own clock may be off.
     pub fn now(&self) -> Timestamp {
-        after(Timestamp::now(), SignedDuration::from_secs(self.0.clock_offset_seconds.load(Ordering::Relaxed)))
+        after(Timestamp::now(), SignedDuration::from_secs(self.shared.clock_offset_seconds.load(Ordering::Relaxed)))
     }
 
     fn set_clock(&self, reply: &Response<Body>) {
         let date = reply.headers().get(header::DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
         // The header is rounded down and comes late, so a small difference means nothing.
         if let Some(date) = date.filter(|date| date.duration_since(self.now()).as_secs().abs() > 2) {
-            self.0.clock_offset_seconds.store(date.duration_since(Timestamp::now()).as_secs(), Ordering::Relaxed);
+            self.shared.clock_offset_seconds.store(date.duration_since(Timestamp::now()).as_secs(), Ordering::Relaxed);
         }
     }
 
@@ -240,7 +206,7 @@ impl Api {
             }
             *made_at = Instant::now();
         }
-        match self.0.source.connect().await {
+        match self.shared.source.connect().await {
             Ok((client, _)) => self.client().0 = client,
             Err(error) => tracing::warn!(%error, "cannot reload the credentials"),
         }
@@ -252,9 +218,8 @@ impl Api {
         work: impl Future<Output = Result<T, ApiError>>,
     ) -> Result<T, ApiError> {
         let began = Instant::now();
-        let deadline = began + call.deadline.or(self.0.source.deadline).unwrap_or(DEADLINE);
-        let result = timeout_at(deadline, work).await.unwrap_or(Err(ApiError::Timeout));
-        if matches!(result, Err(ApiError::Timeout | ApiError::Refused { code: 401, .. })) {
+        let result = timeout_at(began + self.deadline(call), work).await.unwrap_or(Err(ApiError::Timeout));
+        if result.as_ref().is_err_and(|error| matches!(error, ApiError::Timeout) || error.code() == Some(401)) {
             Box::pin(self.reconnect(began)).await;
         }
         result
@@ -283,10 +248,9 @@ impl Api {
             let pause =
                 reply.headers().get(header::RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
             let body = collect(reply.into_body()).await?;
-            match pause.filter(|_| status == StatusCode::TOO_MANY_REQUESTS) {
-                // The request was not acted on. Waiting here keeps its slot taken, which slows the rest as well.
-                Some(seconds) => sleep(Duration::from_secs(u64::max(seconds, 1))).await,
-                None => return Err(ApiError::refused(status.as_u16(), &status_message(&body))),
+            match ApiError::of_reply(&call.path, status.as_u16(), pause, &body) {
+                ApiError::Throttled(pause) if self.waits_out_throttling => sleep(pause).await,
+                error => return Err(error),
             }
         }
     }
@@ -306,17 +270,11 @@ impl Api {
 
     pub async fn protobuf<T: prost::Message + Default>(&self, call: Call) -> Result<T, ApiError> {
         let call = if call.accept == JSON { call.accept(PROTOBUF) } else { call };
-        T::decode(protobuf::unwrap(self.bytes(call).await?)?).map_err(ApiError::unreadable)
+        T::decode(protobuf::unwrap(self.bytes(call).await?).map_err(ApiError::unreadable)?)
+            .map_err(ApiError::unreadable)
     }
 }
 
 async fn collect(body: Body) -> Result<Bytes, ApiError> {
     Ok(body.collect().await.map_err(|error| ApiError::unreachable(&error))?.to_bytes())
-}
-
-/// A refusal comes in the encoding that was asked for, or as plain text from whatever stands in front.
-pub(super) fn status_message(body: &Bytes) -> String {
-    protobuf::status_message(body.clone())
-        .or_else(|| Some(serde_json::from_slice::<kube::core::Status>(body).ok()?.message))
-        .unwrap_or_else(|| String::from_utf8_lossy(body).into())
 }

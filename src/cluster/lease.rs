@@ -6,7 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use tokio::time::sleep;
 
-use super::{Api, ApiError, Call, api::found};
+use super::{
+    api::{Api, Call},
+    error::{ApiError, found},
+};
 use crate::{
     metrics::{Metrics, Operation},
     pod::after,
@@ -67,6 +70,7 @@ impl Candidate {
     }
 
     /// Whether we hold the Lease, if that could be found out.
+    #[tracing::instrument(name = "lease", skip_all)]
     async fn attempt(&self) -> Option<bool> {
         let result = self.claim().await;
         if let Some(error) = result.as_ref().err().filter(|error| !error.is_conflict()) {

@@ -1,25 +1,16 @@
 //! Talking to the API server: single calls, watches and the Lease.
 
 pub mod api;
+mod error;
 pub mod lease;
-pub mod protobuf;
+pub mod list;
+pub mod paths;
+mod protobuf;
+pub mod retry;
 pub mod watch;
 
-use std::time::Duration;
-
-pub use self::api::{Api, ApiError, Call};
-
-pub const PODS: &str = "/api/v1/pods";
-pub const NODES: &str = "/api/v1/nodes";
-pub const WEBHOOK_CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
-
-/// The path of a kind of object in one namespace, or in all.
-pub fn collection(prefix: &str, namespace: Option<&str>, plural: &str) -> String {
-    namespace
-        .map_or_else(|| format!("{prefix}/{plural}"), |namespace| format!("{prefix}/namespaces/{namespace}/{plural}"))
-}
-
-/// The wait after so many failures in a row: doubling from 100 ms.
-pub fn backoff(failures: u32, longest: Duration) -> Duration {
-    Duration::from_millis(50 << failures.min(20)).min(longest)
-}
+pub use self::{
+    api::{Api, Call},
+    error::{ApiError, found, served},
+    paths::{NAMESPACES, NODES, PODS, WEBHOOK_CONFIGURATIONS, collection},
+};

@@ -3,10 +3,9 @@
 use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
+use kube::core::response::{self, StatusCause, StatusDetails};
 use prost::Message;
 use tokio_util::codec::Decoder;
-
-use super::ApiError;
 
 const MAGIC: &[u8] = b"k8s\0";
 /// Several times what etcd stores for one object.
@@ -22,6 +21,28 @@ struct Envelope {
 struct Status {
     #[prost(string, tag = "3")]
     message: String,
+    #[prost(string, tag = "4")]
+    reason: String,
+    #[prost(message, required, tag = "5")]
+    details: Details,
+}
+
+#[derive(Message)]
+struct Details {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "3")]
+    kind: String,
+    #[prost(message, repeated, tag = "4")]
+    causes: Vec<Cause>,
+}
+
+#[derive(Message)]
+struct Cause {
+    #[prost(string, tag = "1")]
+    reason: String,
+    #[prost(string, tag = "3")]
+    field: String,
 }
 
 #[derive(Message)]
@@ -56,16 +77,22 @@ struct ListMeta {
     resource_version: String,
 }
 
-pub(super) fn unwrap(mut body: Bytes) -> Result<Bytes, ApiError> {
+pub(super) fn unwrap(mut body: Bytes) -> io::Result<Bytes> {
     if !body.starts_with(MAGIC) {
-        return Err(ApiError::unreadable("it is not Kubernetes' protobuf"));
+        return Err(invalid("it is not Kubernetes' protobuf"));
     }
     body.advance(MAGIC.len());
-    Ok(Envelope::decode(body).map_err(ApiError::unreadable)?.object)
+    Ok(Envelope::decode(body)?.object)
 }
 
-pub(super) fn status_message(body: Bytes) -> Option<String> {
-    Some(Status::decode(unwrap(body).ok()?).ok()?.message)
+pub(super) fn status(body: Bytes) -> Option<response::Status> {
+    let Status { message, reason, details: Details { name, kind, causes } } =
+        Status::decode(unwrap(body).ok()?).ok()?;
+    let causes =
+        causes.into_iter().map(|Cause { reason, field }| StatusCause { reason, field, message: String::new() });
+    let (group, uid) = <_>::default();
+    let details = StatusDetails { name, kind, causes: causes.collect(), group, uid, retry_after_seconds: 0 };
+    Some(response::Status::failure(&message, &reason).with_details(details))
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -1,105 +1,78 @@
-//! Lists and watches that hand over one undecoded object at a time, so that memory does not grow with the cluster.
+//! Follows one kind of object through lists and watches, whatever fails on the way.
+//!
+//! Any failure may hide a restore of etcd, after which a resumed watch can skip changes or stay silent for good. So a
+//! broken watch is first resumed for a moment, which keeps the order of the events that were missed, and then
+//! everything is listed again.
 
-use std::{io, time::Duration};
+use std::{
+    hash::{BuildHasher, RandomState},
+    time::Duration,
+};
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
-use http_body_util::BodyExt;
 use prost::Message;
 use serde::Deserialize;
 use tokio::{
     sync::mpsc::Sender,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep, sleep_until},
 };
-use tokio_util::{
-    codec::{AnyDelimiterCodec, Decoder, FramedRead, LengthDelimitedCodec},
-    io::StreamReader,
-};
+use tokio_util::codec::{AnyDelimiterCodec, LengthDelimitedCodec};
 
 use super::{
-    Api, ApiError, Call,
-    api::{METADATA_LIST, PROTOBUF, status_message, with_query},
-    backoff,
-    protobuf::{self, ListDecoder, ListPart, MAX_OBJECT_BYTES, Versioned, WatchEvent},
+    api::{Api, Call, METADATA_LIST, PROTOBUF},
+    error::ApiError,
+    list::{Frames, List},
+    paths::with_query,
+    protobuf::{self, MAX_OBJECT_BYTES, Versioned, WatchEvent},
+    retry::{Backoff, Patience},
 };
 use crate::metrics::{Metrics, Operation};
 
 /// The server is asked to end each watch this soon, so that a longer silence proves the connection dead.
 const WATCH_SECONDS: u64 = 15;
+const CATCH_UP_SECONDS: u64 = 1;
 const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 4);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
+const SHORTEST_WATCH: Duration = Duration::from_millis(100);
 
-pub enum Change {
-    /// Events may have been missed. Every object that still exists follows, then `Listed`.
+#[derive(Debug, Clone)]
+pub enum Change<T> {
+    /// Changes are being missed, and etcd may have gone back in time. This holds until the next `Listed`.
+    Lost,
+    /// Every object that exists follows, then `Listed`.
     Listing,
     Listed,
-    Applied(Bytes),
-    Deleted(Bytes),
+    Applied(T),
+    Deleted(T),
 }
 
-#[derive(Clone, Copy)]
+impl<T> Change<T> {
+    pub fn try_map<U, E>(self, parse: impl FnOnce(T) -> Result<U, E>) -> Result<Change<U>, E> {
+        Ok(match self {
+            Self::Lost => Change::Lost,
+            Self::Listing => Change::Listing,
+            Self::Listed => Change::Listed,
+            Self::Applied(object) => Change::Applied(parse(object)?),
+            Self::Deleted(object) => Change::Deleted(parse(object)?),
+        })
+    }
+}
+
+#[derive(Debug, Clone)]
 pub enum Feed {
     /// A built-in kind: all of its objects, then their changes, in protobuf.
     Objects(&'static str),
     /// A custom kind, which may not be installed: only its changes, each a whole JSON watch event.
-    CustomChanges(&'static str),
+    CustomChanges(String),
 }
 
-/// The parts of a streamed reply.
-struct Frames<T> {
-    api: Api,
-    began: Instant,
-    stream: BoxStream<'static, Result<T, ApiError>>,
-}
-
-impl<T> Frames<T> {
-    async fn open<D>(api: &Api, call: Call, codec: D) -> Result<Self, ApiError>
-    where
-        D: Decoder<Item = T, Error: std::error::Error + 'static> + Send + 'static,
-    {
-        let began = Instant::now();
-        let body = StreamReader::new(api.open(call).await?.into_data_stream().map_err(io::Error::other));
-        let stream = FramedRead::new(body, codec).map_err(|error| ApiError::unreachable(&error)).boxed();
-        Ok(Self { api: api.clone(), began, stream })
-    }
-
-    async fn next(&mut self) -> Result<Option<T>, ApiError> {
-        if let Ok(frame) = timeout(LONGEST_SILENCE, self.stream.next()).await {
-            return frame.transpose();
-        }
-        self.api.reconnect(self.began).await;
-        Err(ApiError::Timeout)
-    }
-}
-
-struct List {
-    parts: Frames<ListPart>,
-    version: String,
-}
-
-impl List {
-    async fn open(api: &Api, call: Call) -> Result<Self, ApiError> {
-        Ok(Self { parts: Frames::open(api, call, ListDecoder::default()).await?, version: String::new() })
-    }
-
-    async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
-        loop {
-            match self.parts.next().await? {
-                Some(ListPart::Version(version)) => self.version = version,
-                Some(ListPart::Item(item)) => return Ok(Some(item)),
-                None => return Ok(None),
-            }
+impl Feed {
+    fn path(&self) -> &str {
+        match self {
+            Self::Objects(path) => path,
+            Self::CustomChanges(path) => path,
         }
     }
-}
-
-/// Decodes the items of a protobuf list as they arrive.
-pub async fn for_each<T: Message + Default>(api: &Api, list: Call, mut visit: impl FnMut(T)) -> Result<(), ApiError> {
-    let mut list = List::open(api, list).await?;
-    while let Some(item) = list.next().await? {
-        visit(T::decode(item).map_err(ApiError::unreadable)?);
-    }
-    Ok(())
 }
 
 struct Event {
@@ -108,13 +81,14 @@ struct Event {
     object: Bytes,
 }
 
+fn expired() -> ApiError {
+    ApiError::refused(410, "the watch has expired")
+}
+
 impl Event {
     fn from_protobuf(frame: Bytes) -> Result<Self, ApiError> {
         let event = WatchEvent::decode(frame).map_err(ApiError::unreadable)?;
-        if event.kind == "ERROR" {
-            return Err(ApiError::refused(410, &status_message(&event.object.raw)));
-        }
-        let object = protobuf::unwrap(event.object.raw)?;
+        let object = protobuf::unwrap(event.object.raw).map_err(ApiError::unreadable)?;
         let version = Versioned::decode(object.clone()).map_err(ApiError::unreadable)?.metadata.resource_version;
         Ok(Self { kind: event.kind, version, object })
     }
@@ -129,27 +103,32 @@ impl Event {
             resource_version: String,
         }
         let event: Fields = serde_json::from_slice(&line).map_err(ApiError::unreadable)?;
-        if event.r#type == "ERROR" {
-            return Err(ApiError::refused(410, "the watch has expired"));
-        }
         let metadata = event.object.and_then(|object| object.metadata).unwrap_or_default();
         Ok(Self { kind: event.r#type, version: metadata.resource_version, object: line })
     }
 }
 
-struct Follower {
+struct Follower<T> {
     api: Api,
     feed: Feed,
-    changes: Sender<Change>,
+    changes: Sender<T>,
+    wrap: Box<dyn Fn(Change<Bytes>) -> T + Send + Sync>,
     /// Where to resume. `None` calls for a list.
     version: Option<String>,
     has_listed: bool,
+    is_lost: bool,
+    failures: u32,
 }
 
-impl Follower {
-    async fn send(&self, change: Change) {
+impl<T> Follower<T> {
+    async fn send(&self, change: Change<Bytes>) {
         // The receiver goes only when this task is about to be aborted.
-        let _ = self.changes.send(change).await;
+        let _ = self.changes.send((self.wrap)(change)).await;
+    }
+
+    /// Lists one object's metadata, which is enough to learn etcd's revision.
+    fn probe(&self) -> Call {
+        Call::get(with_query(self.feed.path(), "limit=1")).accept(METADATA_LIST)
     }
 
     async fn list(&mut self) -> Result<String, ApiError> {
@@ -159,10 +138,11 @@ impl Follower {
                 Call::get(with_query(path, "resourceVersion=0")).accept(PROTOBUF)
             }
             Feed::Objects(path) => Call::get(path).accept(PROTOBUF),
-            Feed::CustomChanges(path) => Call::get(with_query(path, "limit=1")).accept(METADATA_LIST),
+            Feed::CustomChanges(_) => self.probe(),
         };
-        let mut list = List::open(&self.api, call).await?;
-        self.has_listed = true;
+        // A large cluster's list is slow to start, and sending it again would only make it slower.
+        let mut list = List::open(&self.api, call.with(Patience::Full)).await?;
+        (self.has_listed, self.is_lost) = (true, false);
         self.send(Change::Listing).await;
         while let Some(item) = list.next().await? {
             if matches!(self.feed, Feed::Objects(_)) {
@@ -173,67 +153,102 @@ impl Follower {
         Ok(list.version)
     }
 
-    async fn watch(&mut self) -> Result<(), ApiError> {
-        let version = match self.version.take() {
+    async fn follow_once(&mut self) -> Result<(), ApiError> {
+        let version = match self.version.clone() {
             Some(version) => version,
             None => self.list().await?,
         };
-        let query =
-            format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}");
-        self.version = Some(version);
+        self.version = Some(version.clone());
+        self.watch(&version, if self.is_lost { CATCH_UP_SECONDS } else { WATCH_SECONDS }).await?;
+        if self.is_lost {
+            self.version = None;
+        } else if self.version.as_ref() == Some(&version) && self.is_ahead_of_etcd(&version).await? {
+            return Err(expired());
+        }
+        Ok(())
+    }
+
+    /// etcd can be restored under an API server that keeps running, and then no watch ever fails.
+    async fn is_ahead_of_etcd(&self, version: &str) -> Result<bool, ApiError> {
+        let mut list = List::open(&self.api, self.probe().with(Patience::after(self.failures))).await?;
+        while list.next().await?.is_some() {}
+        Ok(matches!((version.parse::<u64>(), list.version.parse::<u64>()), (Ok(ours), Ok(etcds)) if ours > etcds))
+    }
+
+    async fn watch(&mut self, version: &str, seconds: u64) -> Result<(), ApiError> {
+        let query = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
+        let call = Call::get(with_query(self.feed.path(), &query));
+        let call = call.within(LONGEST_SILENCE).with(Patience::after(self.failures));
         match self.feed {
-            Feed::Objects(path) => {
+            Feed::Objects(_) => {
                 let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_OBJECT_BYTES).new_codec();
-                let frames =
-                    Frames::open(&self.api, Call::get(with_query(path, &query)).accept(PROTOBUF), codec).await?;
+                let frames = Frames::open(&self.api, call.accept(PROTOBUF), codec, LONGEST_SILENCE).await?;
                 self.forward(frames, |frame| Event::from_protobuf(frame.freeze())).await
             }
-            Feed::CustomChanges(path) => {
+            Feed::CustomChanges(_) => {
                 let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_OBJECT_BYTES);
-                let frames = Frames::open(&self.api, Call::get(with_query(path, &query)), codec).await?;
-                self.forward(frames, Event::from_json).await
+                self.forward(Frames::open(&self.api, call, codec, LONGEST_SILENCE).await?, Event::from_json).await
             }
         }
     }
 
-    async fn forward<T>(
+    async fn forward<F>(
         &mut self,
-        mut frames: Frames<T>,
-        parse: fn(T) -> Result<Event, ApiError>,
+        mut frames: Frames<F>,
+        parse: fn(F) -> Result<Event, ApiError>,
     ) -> Result<(), ApiError> {
         while let Some(frame) = frames.next().await? {
             let event = parse(frame)?;
             match event.kind.as_str() {
-                "BOOKMARK" => {}
+                "ADDED" | "MODIFIED" => self.send(Change::Applied(event.object)).await,
                 "DELETED" => self.send(Change::Deleted(event.object)).await,
-                _ => self.send(Change::Applied(event.object)).await,
+                "BOOKMARK" => {}
+                "ERROR" => return Err(expired()),
+                _ => return Err(ApiError::unreadable("it is not a watch event")),
             }
             self.version = Some(event.version);
         }
         Ok(())
     }
+
+    async fn on_failure(&mut self, error: &ApiError, metrics: &Metrics) {
+        let is_not_installed = error.code() == Some(404) && matches!(self.feed, Feed::CustomChanges(_));
+        let is_routine = is_not_installed || error.code() == Some(410);
+        if !is_routine {
+            metrics.error(Operation::Watch, error);
+        }
+        // A refusal that goes on says nothing new, while each outage may be the one in which etcd is restored.
+        if !std::mem::replace(&mut self.is_lost, true) || error.leaves_doubt() {
+            self.send(Change::Lost).await;
+        }
+        if is_routine || matches!(error, ApiError::Unreadable(_)) {
+            self.version = None;
+        }
+    }
 }
 
-/// Sends every change until it is aborted, whatever fails on the way.
-pub async fn follow(api: Api, feed: Feed, changes: Sender<Change>, metrics: Metrics) {
-    let mut follower = Follower { api, feed, changes, version: None, has_listed: false };
-    let mut failures = 0;
+/// Sends every change until it is aborted.
+#[tracing::instrument(name = "watch", skip_all, fields(path = feed.path()))]
+pub async fn follow<T>(
+    api: Api,
+    feed: Feed,
+    changes: Sender<T>,
+    wrap: impl Fn(Change<Bytes>) -> T + Send + Sync + 'static,
+    metrics: Metrics,
+) {
+    let mut backoff = Backoff::new(RandomState::new().hash_one(feed.path()));
+    let wrap = Box::new(wrap);
+    let mut follower =
+        Follower { api, feed, changes, wrap, version: None, has_listed: false, is_lost: false, failures: 0 };
     loop {
         let began = Instant::now();
-        let Err(error) = follower.watch().await else {
-            failures = 0;
-            sleep_until(began + backoff(1, LONGEST_BACKOFF)).await;
-            continue;
-        };
-        // An expired watch and a kind that is not installed are both routine.
-        let is_routine = matches!(error.code(), Some(404 | 410));
-        if is_routine || matches!(error, ApiError::Unreadable(_)) {
-            follower.version = None;
+        if let Err(error) = follower.follow_once().await {
+            follower.on_failure(&error, &metrics).await;
+            follower.failures += 1;
+            sleep(backoff.wait(follower.failures, LONGEST_BACKOFF)).await;
+        } else {
+            follower.failures = 0;
+            sleep_until(began + SHORTEST_WATCH).await;
         }
-        if !is_routine {
-            metrics.error(Operation::Watch, &error);
-        }
-        failures = if began.elapsed() > LONGEST_BACKOFF { 1 } else { failures + 1 };
-        sleep(backoff(failures, LONGEST_BACKOFF)).await;
     }
 }

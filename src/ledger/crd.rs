@@ -3,11 +3,8 @@
 use schemars::{Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::{Value, json};
 
-use super::page::Status;
-
-pub const GROUP: &str = "podledger.io";
-pub const VERSION: &str = "v1alpha1";
-pub const KIND: &str = "PodLedger";
+pub use super::page::GROUP;
+use super::page::{KIND, Status, VERSION};
 
 /// Only types are checked. A stricter rule could let one pod's record spoil the batch that it is in.
 fn keep_types_only(schema: &mut Schema) {

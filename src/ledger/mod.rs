@@ -1,22 +1,18 @@
-//! The `PodLedger` resource: its format, and writing, reading and pruning it.
+//! The `PodLedger` resource: its format, the calls that read and write it, and what to prune. The janitor's core
+//! decides when each call is made.
 
 pub mod crd;
+mod earliest;
 mod page;
 pub mod prune;
 pub mod read;
 mod record;
 mod series;
-mod write;
+pub mod store;
 
 pub use self::{
-    page::Page,
+    earliest::keep_earliest,
+    page::{Page, PageHead},
     record::Record,
-    series::Series,
-    write::{Receipt, Writer, Written},
+    series::{Series, path},
 };
-
-const API: &str = "/apis/podledger.io/v1alpha1";
-
-pub fn path(namespace: Option<&str>) -> String {
-    crate::cluster::collection(API, namespace, "podledgers")
-}

@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value, value::RawValue};
 
-use super::{Record, Series, crd};
+use super::{record::Record, series::Series};
 use crate::{names::label, outcome::Counts, pod::wire};
 
+pub const GROUP: &str = "podledger.io";
+pub const VERSION: &str = "v1alpha1";
+pub const KIND: &str = "PodLedger";
 /// These two let the pruner work from metadata alone.
-pub const BYTES_ANNOTATION: &str = "podledger.io/bytes";
+const BYTES_ANNOTATION: &str = "podledger.io/bytes";
 const WRITTEN_ANNOTATION: &str = "podledger.io/written";
-/// Marks a page with a record of another run than its own: the pod's labels or owner were changed.
-pub const STRAYS_LABEL: &str = "podledger.io/strays";
 /// What the API server adds to a page: its UID, times and managed fields.
 const OVERHEAD_BYTES: usize = 900;
 /// These stay on each record, so that a reader of the raw object can always tell what became of a pod.
@@ -29,15 +30,52 @@ pub struct Page {
     status: Status,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
+    #[serde(skip_serializing)]
     pub namespace: String,
     pub name: String,
-    pub resource_version: Option<String>,
+    pub resource_version: String,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
     finalizers: Vec<String>,
+    /// One empty entry turns off field tracking, which the API server would otherwise redo on every append.
+    #[serde(skip_deserializing)]
+    managed_fields: [Fields; 1],
+}
+
+/// A page on its way to the API server.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Outgoing {
+    api_version: String,
+    kind: &'static str,
+    metadata: Metadata,
+    status: Box<RawValue>,
+}
+
+/// What a page's metadata says of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PageHead {
+    pub number: u32,
+    pub version: u64,
+    pub bytes: u32,
+    pub written_at: Timestamp,
+}
+
+impl PageHead {
+    pub(super) fn of(number: u32, meta: &wire::Meta, now: Timestamp) -> Self {
+        // A time far in the future was put there by hand. One that is slightly ahead is another replica's clock.
+        let is_believable = |written: &Timestamp| written.duration_since(now).as_mins() < 1;
+        let written = wire::parse(meta.annotation(WRITTEN_ANNOTATION)).filter(is_believable);
+        Self {
+            number,
+            version: meta.version(),
+            bytes: wire::parse(meta.annotation(BYTES_ANNOTATION)).unwrap_or_default(),
+            written_at: written.or(wire::timestamp(meta.creation_timestamp)).unwrap_or(now),
+        }
+    }
 }
 
 /// How the pods on this page ended.
@@ -61,10 +99,6 @@ impl Page {
         self.status.records.len()
     }
 
-    pub(super) fn uids(&self) -> impl Iterator<Item = &str> {
-        self.status.records.iter().filter_map(|record| record.get("uid")?.as_str())
-    }
-
     /// A record that was spoilt by hand is an error of its own, and hides no other.
     pub fn into_records(self) -> impl Iterator<Item = serde_json::Result<Record>> {
         let Self { metadata, status: Status { shared, records, .. } } = self;
@@ -76,39 +110,31 @@ impl Page {
     }
 
     /// The object to send: this page with `added` at its end.
-    pub(super) fn with(self, series: &Series, number: u32, added: &[Record], now: Timestamp) -> Value {
+    pub(super) fn with(
+        self,
+        series: &Series,
+        number: u32,
+        added: &[Record],
+        now: Timestamp,
+    ) -> serde_json::Result<Outgoing> {
         let Self { mut metadata, status: Status { shared, records, .. } } = self;
         let kept = records.into_iter().map(|own| shared.clone().into_iter().chain(own).collect());
-        let status = json!(Status::of(kept.chain(added.iter().map(stored_fields)).collect()));
-        let bytes = OVERHEAD_BYTES + serde_json::to_vec(&status).map_or(0, |text| text.len());
+        let status =
+            serde_json::value::to_raw_value(&Status::of(kept.chain(added.iter().map(stored_fields)).collect()))?;
+        metadata.name = series.page_name(number);
         metadata.labels.insert(label::RUN.into(), series.stem.to_string());
-        if added.iter().filter_map(|record| record.run.as_deref()).any(|run| Series::stem_of(run) != series.stem) {
-            metadata.labels.insert(STRAYS_LABEL.into(), "true".into());
-        }
-        metadata.annotations.insert(BYTES_ANNOTATION.into(), bytes.to_string());
+        metadata
+            .annotations
+            .insert(BYTES_ANNOTATION.into(), (OVERHEAD_BYTES + stored_length(status.get())).to_string());
         metadata.annotations.insert(WRITTEN_ANNOTATION.into(), format!("{now:.0}"));
-        let mut object = json!({
-            "apiVersion": format!("{}/{}", crd::GROUP, crd::VERSION),
-            "kind": crd::KIND,
-            "metadata": {
-                "name": series.page_name(number),
-                "resourceVersion": metadata.resource_version,
-                "labels": metadata.labels,
-                "annotations": metadata.annotations,
-                "finalizers": metadata.finalizers,
-                // This turns off field tracking, which the API server would otherwise redo on every append.
-                "managedFields": [{}],
-            },
-        });
-        object["status"] = status;
-        object
+        Ok(Outgoing { api_version: format!("{GROUP}/{VERSION}"), kind: KIND, metadata, status })
     }
 }
 
-/// When a page was last written to. A time in the future was put there by hand.
-pub(super) fn written_at(meta: &wire::Meta, now: Timestamp) -> Timestamp {
-    let written = wire::parse(meta.annotation(WRITTEN_ANNOTATION)).filter(|written| *written <= now);
-    written.or(wire::timestamp(meta.creation_timestamp)).unwrap_or(now)
+/// The size of this JSON in etcd. Go's encoder writes a few more characters than ours as six-byte escapes.
+fn stored_length(json: &str) -> usize {
+    let escaped = json.matches(['<', '>', '&', '\u{2028}', '\u{2029}']);
+    json.len() + escaped.map(|character| 6 - character.len()).sum::<usize>()
 }
 
 fn stored_fields(record: &Record) -> Fields {

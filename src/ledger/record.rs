@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    engine::Engine,
+    engine::Family,
     outcome::Outcome,
     pod::{Uid, status::Phase},
 };
@@ -23,7 +23,7 @@ pub struct Record {
     pub uid: String,
     /// What ran the pod: flyte or generic.
     #[schemars(with = "String")]
-    pub engine: Engine,
+    pub engine: Family,
     /// The Flyte execution, or the pod's owner.
     pub run: Option<String>,
     /// The path of the node in its workflow.
@@ -74,6 +74,11 @@ impl Record {
         self.uid.parse().unwrap_or_default()
     }
 
+    /// What tells apart two records of one pod.
+    pub fn origin(&self) -> (Uid, Timestamp) {
+        (self.pod_uid(), self.recorded_at)
+    }
+
     /// The best that is known of when the work stopped.
     pub fn ended_at(&self) -> Timestamp {
         self.finished_at.or(self.deleted_at).unwrap_or(self.recorded_at)
@@ -90,7 +95,7 @@ impl Record {
     }
 
     /// One line for those who keep years. The message stays out, since logs travel further than ledgers.
-    pub fn log(&self, note: Option<&'static str>) {
+    pub fn log(&self, note: Option<&str>) {
         let time = |time: Option<Timestamp>| time.map(tracing::field::display);
         tracing::info!(
             namespace = self.namespace,

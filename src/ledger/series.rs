@@ -4,7 +4,12 @@ use compact_str::{CompactString, format_compact};
 use data_encoding::HEXLOWER;
 use jiff::Timestamp;
 
-use crate::{names::label, pod::wire::Meta};
+use crate::{cluster::collection, names::label, pod::wire::Meta};
+
+/// Where the pages of one namespace are, or of all.
+pub fn path(namespace: Option<&str>) -> String {
+    collection("/apis/podledger.io/v1alpha1", namespace, "podledgers")
+}
 
 /// Runs whose stems collide share a series. That is harmless: each record names its own run.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -38,9 +43,13 @@ impl Series {
 
     /// The series and number of a page, unless its name is not one of ours.
     pub fn of_page(meta: &Meta) -> Option<(Self, u32)> {
-        let (stem, digits) = str::from_utf8(&meta.name).ok()?.rsplit_once('-')?;
+        Self::of_page_named(str::from_utf8(&meta.namespace).ok()?, str::from_utf8(&meta.name).ok()?)
+    }
+
+    pub fn of_page_named(namespace: &str, name: &str) -> Option<(Self, u32)> {
+        let (stem, digits) = name.rsplit_once('-')?;
         let number = digits.parse().ok().filter(|number: &u32| number.to_string() == digits)?;
-        Some((Self { namespace: str::from_utf8(&meta.namespace).ok()?.into(), stem: stem.into() }, number))
+        Some((Self { namespace: namespace.into(), stem: stem.into() }, number))
     }
 
     pub fn page_name(&self, number: u32) -> String {
@@ -48,7 +57,7 @@ impl Series {
     }
 
     pub fn page_path(&self, number: u32) -> String {
-        format!("{}/{}", super::path(Some(&self.namespace)), self.page_name(number))
+        format!("{}/{}", path(Some(&self.namespace)), self.page_name(number))
     }
 }
 

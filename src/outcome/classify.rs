@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Ending, History, Outcome, history::Order, reason};
+use super::{
+    ending::{Ending, Outcome, reason},
+    history::{History, Order},
+};
 use crate::pod::{
     PodView, after,
     node::NodeState,
-    status::{Cause, Exit, OOM_KILLED, Phase, Status},
+    status::{Cause, Exit, OOM_KILLED, Phase},
 };
 
 /// How long past its grace period a deleted pod's kubelet gets to report.
@@ -93,7 +96,7 @@ pub fn classify(pod: &PodView, history: &History, node: NodeState, now: Timestam
             NodeState::Gone | NodeState::Unreachable if exit.is_none() => {
                 return ended(Outcome::Preempted, reason::NODE_LOST, None);
             }
-            _ if history.node_was_leaving || node == NodeState::Leaving => {
+            _ if history.node_was_draining || node == NodeState::Draining => {
                 return ended(Outcome::Preempted, reason::NODE_REMOVAL, exit_message);
             }
             _ => {}
@@ -108,7 +111,7 @@ pub fn classify(pod: &PodView, history: &History, node: NodeState, now: Timestam
 /// Whether the work ended by itself before anyone asked the pod to go.
 fn ended_first(pod: &PodView, history: &History) -> bool {
     let status = &pod.status;
-    let by_kubelet = is_by_kubelet(status);
+    let by_kubelet = status.is_by_kubelet();
     let Some(exit) = status.exit.as_deref() else {
         let is_plain_success = status.phase == Some(Phase::Succeeded) && !by_kubelet;
         return match history.order {
@@ -143,11 +146,6 @@ fn own_result(phase: Option<Phase>, exit: Option<&Exit>) -> (Outcome, &str) {
         _ if phase == Some(Phase::Failed) => (Outcome::Failed, reason::ERROR),
         _ => (Outcome::Succeeded, reason::COMPLETED),
     }
-}
-
-/// Whether the kubelet stopped or refused the pod on its own, with no deletion.
-pub(super) fn is_by_kubelet(status: &Status) -> bool {
-    status.cause.is_some() || status.disruption.as_ref().is_some_and(|it| it.cause.reason == "TerminationByKubelet")
 }
 
 /// The kubelet calls this an eviction too. Only its message tells it from node pressure on every version.

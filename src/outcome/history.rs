@@ -19,7 +19,7 @@ pub struct History {
     /// A kubelet clears the waiting reason once the pod is deleted.
     pub(super) obstacle: Option<Box<Cause>>,
     /// The node was being removed while the pod was being deleted.
-    pub(super) node_was_leaving: bool,
+    pub(super) node_was_draining: bool,
     /// The kubelet's final delete overwrites this on the pod.
     pub deleted_at: Option<Timestamp>,
     /// The pod object is gone, so its last state is all that there will be.
@@ -41,7 +41,7 @@ impl History {
             // A disruption with no deletion has sent no signal yet, so it cannot have caused a clean exit.
             let ran_to_success = status.exit.as_ref().is_some_and(|exit| exit.code == 0)
                 && status.cause.is_none()
-                && !super::classify::is_by_kubelet(status);
+                && !status.is_by_kubelet();
             self.order = match (is_over, pod.deletion) {
                 (false, Some(_)) => Order::DeletedFirst,
                 (true, None) if is_undisturbed || ran_to_success => Order::EndedFirst,
@@ -51,6 +51,6 @@ impl History {
     }
 
     pub fn observe_node(&mut self, node: NodeState) {
-        self.node_was_leaving |= node == NodeState::Leaving && self.deleted_at.is_some();
+        self.node_was_draining |= node == NodeState::Draining && self.deleted_at.is_some();
     }
 }

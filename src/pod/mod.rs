@@ -4,6 +4,8 @@ pub mod node;
 pub mod status;
 pub mod wire;
 
+use std::fmt;
+
 use compact_str::CompactString;
 use jiff::{SignedDuration, Timestamp};
 use uuid::Uuid;
@@ -33,6 +35,12 @@ impl PodRef {
 
     pub fn path(&self) -> String {
         format!("/api/v1/namespaces/{}/pods/{}", self.namespace, self.name)
+    }
+}
+
+impl fmt::Display for PodRef {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}/{}", self.namespace, self.name)
     }
 }
 

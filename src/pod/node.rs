@@ -34,9 +34,11 @@ const CAPACITY_LABELS: [(&str, &str); 8] = [
 pub enum NodeState {
     /// Not in the cache, which proves nothing: only a live read can say `Gone`.
     Unread,
+    /// Reads of it have been failing for some seconds, so pods go on without it.
+    Unreadable,
     Present,
     /// An autoscaler or the cloud is removing it.
-    Leaving,
+    Draining,
     Unreachable,
     Gone,
 }
@@ -62,7 +64,7 @@ impl NodeView {
         let state = if is_unreachable {
             NodeState::Unreachable
         } else if meta.deletion_timestamp.is_some() || node.spec.taints.iter().any(is_removal) {
-            NodeState::Leaving
+            NodeState::Draining
         } else {
             NodeState::Present
         };

@@ -112,6 +112,11 @@ impl Status {
     pub fn is_terminal(&self) -> bool {
         is_terminal(self.phase)
     }
+
+    /// Whether the kubelet stopped or refused the pod on its own, with no deletion.
+    pub fn is_by_kubelet(&self) -> bool {
+        self.cause.is_some() || self.disruption.as_ref().is_some_and(|it| it.cause.reason == "TerminationByKubelet")
+    }
 }
 
 fn is_terminal(phase: Option<Phase>) -> bool {

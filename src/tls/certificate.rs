@@ -17,6 +17,7 @@ use rustls::{
 };
 use x509_parser::time::ASN1Time;
 
+use super::served::provider;
 use crate::pod::after;
 
 const CHAIN: &str = "tls.crt";
@@ -89,8 +90,8 @@ impl Pair {
         let chain = certificates(CHAIN)?;
         let key =
             PrivateKeyDer::from_pem_slice(entry(KEY)).ok().with_context(|| format!("{KEY} holds no private key"))?;
-        let key = CertifiedKey::from_der(chain, key, &super::provider())
-            .with_context(|| format!("{KEY} does not fit {CHAIN}"))?;
+        let key =
+            CertifiedKey::from_der(chain, key, &provider()).with_context(|| format!("{KEY} does not fit {CHAIN}"))?;
         Ok(Self { key: Arc::new(key), authorities: certificates(AUTHORITIES)? })
     }
 
@@ -98,7 +99,7 @@ impl Pair {
     pub fn verify(&self, hosts: &[String], at: Timestamp) -> Result<()> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.authorities.iter().cloned());
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), super::provider()).build()?;
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build()?;
         let (leaf, intermediates) = self.key.cert.split_first().context("the chain is empty")?;
         let at = UnixTime::since_unix_epoch(at.as_duration().unsigned_abs());
         for host in hosts {

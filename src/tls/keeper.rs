@@ -12,11 +12,11 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Served,
     certificate::{self, Certificate, Pair},
+    served::Served,
 };
 use crate::{
-    cluster::{Api, ApiError, Call, WEBHOOK_CONFIGURATIONS, api::found},
+    cluster::{Api, ApiError, Call, WEBHOOK_CONFIGURATIONS, found},
     metrics::{Metrics, Operation},
     pod::after,
     settings::Settings,
@@ -64,6 +64,7 @@ impl Keeper {
         Self { api, settings, metrics, served, current: None, trusted: None }
     }
 
+    #[tracing::instrument(name = "certificate", skip_all)]
     pub async fn run(mut self) {
         loop {
             let pause = match self.check().await {
@@ -88,7 +89,7 @@ impl Keeper {
         // Read first, so that a CA found in the bundle is never newer than the Secret as read.
         let configuration: Configuration = match self.api.json(Call::get(self.configuration_path())).await {
             // An uninstall removes the webhooks first.
-            Err(error) if error.is_not_found() && self.current.is_some() => return Ok(()),
+            Err(ApiError::Gone(_)) if self.current.is_some() => return Ok(()),
             result => result.context("cannot read the MutatingWebhookConfiguration; is the chart installed?")?,
         };
         let mut hosts = hosts(&configuration);
@@ -99,7 +100,7 @@ impl Keeper {
         // The bundle is repaired for the served pair even while the Secret is bad.
         let served = self.current.as_ref().map(|(pair, _)| pair);
         let needed = stored.iter().chain(served).flat_map(|pair| &pair.authorities).cloned().collect();
-        let was_trusted = self.keep_bundle(&configuration, needed).await?;
+        let was_trusted = self.keep_bundle(&configuration, needed, stored.is_ok()).await?;
         let stored = stored?;
 
         let has_settled = self.trusted.replace(stored.clone()).is_some_and(|trusted| is_same(&trusted, &stored));
@@ -144,16 +145,23 @@ impl Keeper {
         read(&secret, now)
     }
 
-    /// Returns whether every webhook trusted all of `needed` already.
-    async fn keep_bundle(&self, configuration: &Configuration, needed: Vec<Certificate>) -> Result<bool> {
+    /// Returns whether every webhook trusted all of `needed` already. Without the Secret, any other CA may be one
+    /// that another replica serves, so none is dropped.
+    async fn keep_bundle(
+        &self,
+        configuration: &Configuration,
+        needed: Vec<Certificate>,
+        has_secret: bool,
+    ) -> Result<bool> {
         let webhooks = configuration.webhooks.as_deref().unwrap_or_default();
         let bundles = certificate::bundles(configuration);
         let is_trusted = bundles.iter().all(|bundle| needed.iter().all(|authority| bundle.contains(authority)));
         let others: Vec<_> =
             bundles.into_iter().flatten().filter(|authority| !needed.contains(authority)).take(MAX_BUNDLE).collect();
-        let has_moved_on = self.current.as_ref().is_some_and(|(current, since)| {
-            since.elapsed() > OVERLAP && needed.iter().all(|authority| current.authorities.contains(authority))
-        });
+        let has_moved_on = has_secret
+            && self.current.as_ref().is_some_and(|(current, since)| {
+                since.elapsed() > OVERLAP && needed.iter().all(|authority| current.authorities.contains(authority))
+            });
         if is_trusted && (others.is_empty() || !has_moved_on) {
             return Ok(true);
         }

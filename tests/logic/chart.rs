@@ -53,6 +53,12 @@ fn its_defaults_are_the_servers_and_its_version_is_the_crates() {
     let container = &rendered("mode=protect", "Deployment")["spec"]["template"]["spec"]["containers"][0];
     let from_chart = Settings::parse(items(&container["args"]).iter().map(text).skip(1)).unwrap();
     assert_eq!(format!("{from_chart:?}"), format!("{:?}", Settings::parse([""; 0]).unwrap()));
+    let annotations = &rendered("mode=protect", "ClusterRole")["metadata"]["annotations"];
+    let for_the_client: Value = serde_json::from_str(text(&annotations["podledger.io/flags"])).unwrap();
+    assert_eq!(
+        (items(&for_the_client), &annotations["podledger.io/image"]),
+        (&items(&container["args"])[1..], &container["image"])
+    );
     assert_eq!(container["image"], concat!("podledger:", env!("CARGO_PKG_VERSION")));
 }
 

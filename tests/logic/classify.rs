@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use podledger::{
     outcome::{Progress, classify},
-    pod::node::NodeState::{self, Gone, Leaving, Present, Unreachable, Unread},
+    pod::node::NodeState::{self, Draining, Gone, Present, Unreachable, Unread},
 };
 use serde_json::{Value, json};
 use testbed::{
@@ -56,7 +56,7 @@ fn a_deleted_pod_waits_for_its_kubelet_unless_none_will_speak() {
         (deleted(10, 30), Gone, "Preempted NodeLost"),
         (deleted(10, 30), Unreachable, "AwaitingKubelet"),
         (deleted(65, 30), Unreachable, "Preempted NodeLost"),
-        (deleted(65, 30), Leaving, "Preempted NodeRemoval"),
+        (deleted(65, 30), Draining, "Preempted NodeRemoval"),
         (merged(deleted(0, 0), &json!({"spec": {"nodeName": ""}})), Unread, "Aborted Deleted"),
     ] {
         assert_eq!(verdict(&[status(running()), deletion.clone()], node), expected, "{deletion} on {node:?}");
@@ -65,7 +65,7 @@ fn a_deleted_pod_waits_for_its_kubelet_unless_none_will_speak() {
 
 #[test]
 fn nothing_about_a_node_or_a_condition_ends_a_pod_that_is_not_deleted() {
-    for node in [Unread, Unreachable, Leaving, Gone] {
+    for node in [Unread, Unreachable, Draining, Gone] {
         let changes = [status(running()), marked("DisruptionTarget", "DeletionByTaintManager")];
         assert_eq!(verdict(&changes, node), "Running", "{node:?}");
     }

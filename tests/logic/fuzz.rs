@@ -4,9 +4,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use podledger::{
     admission,
-    engine::{Identity, flyte::Workflow},
-    janitor::{decide::decide, tracked::Tracked},
     ledger::Page,
+    lifecycle::{Phase, Policy, Tracked},
     metrics::Metrics,
     pod::wire,
 };
@@ -20,7 +19,7 @@ use testbed::{
 };
 
 use crate::{
-    flyte_pod, parsed,
+    flyte_pod, judged, parsed,
     placing::{dynamic, map},
     seeded, settings,
 };
@@ -85,7 +84,7 @@ fn admitted(review: &Value) -> Option<Value> {
 fn assert_bounded(pod: &wire::Pod) {
     let Some(mut tracked) = Tracked::first_seen(pod, settings()) else { return };
     tracked.history.vanished = true;
-    decide(&tracked, settings().flyte_hold_cap, Timestamp::now());
+    Phase::of(&tracked, Policy::Wait, settings(), Timestamp::now());
     let ending = tracked.ending_so_far(Timestamp::now()).expect("a pod that is gone has an ending");
     assert!(serde_json::to_vec(&tracked.record(&ending, true, Timestamp::now())).unwrap().len() < 16 << 10);
 }
@@ -109,11 +108,17 @@ proptest! {
     }
 
     #[test]
-    fn the_guard_either_passes_a_write_or_turns_it_into_the_live_pod(written in damaged(whole_pod())) {
+    fn the_guard_turns_any_well_formed_finalizer_write_into_the_live_pod(written in damaged(whole_pod())) {
         let review = request("UPDATE", &written);
-        if let Some(after) = admitted(&review).filter(|after| *after != written) {
-            let live = &review["request"]["oldObject"];
+        let (live, after) = (&review["request"]["oldObject"], admitted(&review));
+        // No damage gives the write the live pod's finalizers, so it is a finalizer write whenever it is of this pod.
+        let uid = &written["metadata"]["uid"];
+        let is_well_formed = written["metadata"].is_object() && serde_json::from_str::<wire::Meta>(&written["metadata"].to_string()).is_ok();
+        if is_well_formed && (uid.is_null() || *uid == "" || *uid == live["metadata"]["uid"]) {
+            let after = after.expect("a well-formed write was refused");
             prop_assert_eq!((&after["metadata"], &after["spec"]), (&live["metadata"], &live["spec"]));
+        } else {
+            prop_assert!(after.is_none_or(|after| after == written), "another pod's write was changed");
         }
     }
 
@@ -137,9 +142,8 @@ proptest! {
         name in "r-n0-0-(dn1-0-1|n1-0-n1-0)|(r-)?(flfryc2i|n[0-3]|dn1|[0-3]|4294967296)(-(n[0-3]|dn1|[0-3]|é)){0,6}",
         node_id in "n1|dn1",
     ) {
-        let text = json!({"metadata": {"name": "r"}, "status": status}).to_string();
-        let mut pod = Identity::of(&parsed(&flyte_pod(&name, &node_id, Some(1), 0)));
-        let [first, second] = serde_json::from_str::<Workflow>(&text).unwrap().read(|saved| [(); 2].map(|()| saved.judge(&mut pod)));
+        let mut pod = settings().engines.identify(&parsed(&flyte_pod(&name, &node_id, Some(1), 0)));
+        let [first, second] = [(); 2].map(|()| judged(&mut pod, &status));
         prop_assert_eq!(first, second);
     }
 

@@ -1,13 +1,9 @@
-//! `decide` over arbitrary orders of what can happen to a pod, with the janitor's steps and restarts in between.
+//! A pod's phase over arbitrary orders of what can happen to a pod, with the janitor's steps and restarts in between.
 
 use jiff::{SignedDuration, Timestamp};
 use podledger::{
-    engine::{Finalizer, flyte::Verdict},
-    janitor::{
-        decide::{Lookup, Step, decide},
-        patch::Patch,
-        tracked::Tracked,
-    },
+    engine::Verdict,
+    lifecycle::{Freshness, Lookup, Patch, Phase, Policy, Tracked},
     outcome::Outcome,
     pod::node::NodeState,
 };
@@ -42,7 +38,7 @@ fn event() -> impl Strategy<Value = Event> {
     prop_oneof![
         2 => select(vec![0, 1, 137]).prop_map(Event::Exit),
         2 => select(vec![0, 30]).prop_map(|grace| Event::Delete { grace }),
-        1 => select(vec![NodeState::Present, NodeState::Leaving, NodeState::Unreachable, NodeState::Gone]).prop_map(Event::Node),
+        1 => select(vec![NodeState::Present, NodeState::Draining, NodeState::Unreachable, NodeState::Gone]).prop_map(Event::Node),
         1 => select(vec![Verdict::Over, Verdict::Failed, Verdict::Succeeded]).prop_map(Event::Save),
         1 => select(vec![1, 40, 700]).prop_map(|seconds| Event::Pass { seconds }),
         3 => select(vec![Event::Disrupt, Event::StripLabels, Event::StripFinalizer, Event::Restart]),
@@ -155,8 +151,8 @@ impl World {
             assert!(is_right, "{outcome} is not among {:?}", self.right);
             assert!(self.saved != Verdict::Failed || outcome != Outcome::Succeeded, "propeller failed it");
             let is_past_cap =
-                self.deleted_at.is_some_and(|at| self.now.duration_since(at) >= settings().flyte_hold_cap);
-            assert!(!outcome.is_own() || self.saved.is_done() || is_past_cap, "it was not held");
+                self.deleted_at.is_some_and(|at| self.now.duration_since(at) >= SignedDuration::from_mins(10));
+            assert!(!outcome.has_own_result() || self.saved.is_done() || is_past_cap, "it was not held");
         }
         self.known.recorded = Some(*self.stored.get_or_insert(outcome));
     }
@@ -165,38 +161,44 @@ impl World {
         if patch == Patch::Adopt {
             assert!(self.right.is_empty(), "a pod that has ended was adopted");
             let labels = json!({"podledger.io/engine": "flyte"});
+            self.remove_finalizers(&[pod::FINALIZER]);
             let finalizers = [pod::finalizers(&self.object), vec![pod::FINALIZER]].concat();
             return self.change(&json!({"metadata": {"labels": labels, "finalizers": finalizers}}));
         }
         let stored = self.stored.expect("released before it was recorded");
-        if patch.removes().contains(Finalizer::OldFlyteArray) {
-            let is_lost = !stored.is_own() && matches!(self.node, NodeState::Gone | NodeState::Unreachable);
+        if patch.frees_from_engine() {
+            let is_lost = !stored.has_own_result() && matches!(self.node, NodeState::Gone | NodeState::Unreachable);
             assert!(self.deleted_at.is_some() && (self.saved.is_done() || is_lost), "propeller still needs the pod");
         }
-        patch.apply(&mut self.known);
-        self.remove_finalizers(&patch.removes().iter().map(Finalizer::name).collect::<Vec<_>>());
+        let removed = patch.write(&self.known).removed_finalizers;
+        patch.apply(true, &mut self.known);
+        self.remove_finalizers(&removed);
         let labels = json!({"podledger.io/outcome": stored});
         self.change(&json!({"metadata": {"labels": labels, "managedFields": [{"manager": "podledger"}]}}));
     }
 
-    fn work(&mut self) -> Step {
-        let step = decide(&self.known, settings().flyte_hold_cap, self.now);
-        let mut replayed = self.known.clone();
-        replayed.update(&parsed(&self.object), settings());
-        assert_eq!(decide(&replayed, settings().flyte_hold_cap, self.now), step, "a replayed event changed the step");
-        match &step {
-            Step::Read(Lookup::Node) => self.known.node = self.node,
-            Step::Read(Lookup::Workflow) => self.known.verdict = self.saved,
-            Step::Read(Lookup::Pod) => self.known.is_confirmed = true,
-            Step::Record(ending) => self.record(ending.outcome),
-            Step::Patch(patch) => self.patch(*patch),
-            _ => {}
+    fn work(&mut self) -> Phase {
+        let phase = Phase::of(&self.known, Policy::Wait, settings(), self.now);
+        self.known.update(&parsed(&self.object), settings());
+        assert_eq!(
+            Phase::of(&self.known, Policy::Wait, settings(), self.now),
+            phase,
+            "a replayed event changed the phase"
+        );
+        match &phase {
+            Phase::Reading(Lookup::Node) => self.known.node = self.node,
+            Phase::Reading(Lookup::Owner) => (self.known.verdict, self.known.was_read_past_cap) = (self.saved, true),
+            Phase::Reading(Lookup::Pod) => self.known.freshness = Freshness::Confirmed,
+            Phase::Recording(ending) => self.record(ending.outcome),
+            _ => phase.patch().into_iter().for_each(|patch| self.patch(patch)),
         }
-        step
+        phase
     }
 
-    fn settle(&mut self) -> Option<Step> {
-        (0..8).map(|_| self.work()).find(|step| !matches!(step, Step::Read(_) | Step::Record(_) | Step::Patch(_)))
+    fn settle(&mut self) -> Option<Phase> {
+        (0..8)
+            .map(|_| self.work())
+            .find(|phase| !matches!(phase, Phase::Reading(_) | Phase::Recording(_)) && phase.patch().is_none())
     }
 }
 
@@ -212,10 +214,10 @@ proptest! {
         for event in events.into_iter().chain([Event::Delete { grace: 30 }, Event::Pass { seconds: 700 }]) {
             world.happen(event);
         }
-        prop_assert!(matches!(world.settle(), Some(Step::Done | Step::LeaveToFlyte)));
+        prop_assert!(matches!(world.settle(), Some(Phase::Done | Phase::LeftToEngine)));
         prop_assert!(world.stored.is_some() && !pod::is_protected(&world.object));
         world.happen(Event::Save(Verdict::Over));
-        prop_assert_eq!(world.settle(), Some(Step::Done));
+        prop_assert_eq!(world.settle(), Some(Phase::Done));
         prop_assert!(pod::finalizers(&world.object).is_empty());
     }
 }

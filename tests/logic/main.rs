@@ -5,10 +5,16 @@
 mod chart;
 mod classify;
 mod fuzz;
+mod layout;
 mod lives;
 mod placing;
 
-use podledger::{janitor::tracked::Tracked, pod::wire, settings::Settings};
+use podledger::{
+    engine::{Identity, Verdict},
+    lifecycle::Tracked,
+    pod::wire,
+    settings::Settings,
+};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use testbed::merged;
@@ -40,6 +46,14 @@ fn flyte_pod(name: &str, node_id: &str, index: Option<u32>, attempt_number: u32)
 
 fn parsed(pod: &Value) -> wire::Pod {
     serde_json::from_str(&pod.to_string()).unwrap()
+}
+
+/// The verdict of the workflow `r` with this status.
+fn judged(pod: &mut Identity, status: &Value) -> Verdict {
+    let text = json!({"metadata": {"name": "r", "uid": UID}, "status": status}).to_string();
+    let (mut verdict, kind) = (Verdict::Unread, pod.engine.owner.unwrap());
+    (kind.read)(&serde_json::from_str(&text).unwrap(), &mut |judge| verdict = judge(pod));
+    verdict
 }
 
 fn first_seen(pod: &Value) -> Tracked {

@@ -1,19 +1,13 @@
 //! Finding a Flyte pod in its workflow's status, and whether propeller is done with it.
 
-use podledger::engine::{
-    Identity,
-    flyte::{
-        Verdict::{self, Failed, Needed, Over, Succeeded},
-        Workflow,
-    },
-};
+use podledger::engine::Verdict::{self, Failed, Needed, Over, Succeeded};
 use serde_json::{Value, json};
 use testbed::{
     flyte::{Kind, Saved, node_status},
     merged,
 };
 
-use crate::{flyte_pod, parsed};
+use crate::{flyte_pod, judged, parsed, settings};
 
 /// Propeller's shortening of a name, written apart from the product's.
 fn hashed(text: &str) -> String {
@@ -34,9 +28,8 @@ pub fn dynamic(children: &Value) -> Value {
 }
 
 fn judge(pod: &Value, status: &Value) -> (Verdict, Option<String>) {
-    let (mut identity, text) =
-        (Identity::of(&parsed(pod)), json!({"metadata": {"name": "r"}, "status": status}).to_string());
-    let verdict = serde_json::from_str::<Workflow>(&text).unwrap().read(|saved| saved.judge(&mut identity));
+    let mut identity = settings().engines.identify(&parsed(pod));
+    let verdict = judged(&mut identity, status);
     (verdict, identity.step.as_deref().map(Into::into))
 }
 

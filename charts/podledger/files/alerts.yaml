@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: No podledger replica runs the janitor, so no pod is recorded or released.
           runbook: docs/monitoring.md#podledgernojanitor
+      - alert: PodledgerCannotWatch
+        expr: max by (resource) (podledger_watch_down_seconds) > 120
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The janitor cannot list or watch {{ $labels.resource }}, so pods may stay unnoticed.
+          runbook: docs/monitoring.md#podledgercannotwatch
       - alert: PodledgerWebhookMissed
         expr: sum(increase(podledger_adopted_pods_total[10m])) > 0
         for: 15m

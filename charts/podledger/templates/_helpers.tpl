@@ -61,6 +61,30 @@ matchExpressions:
 ^system:serviceaccount:({{ join "|" $patterns }})$
 {{- end }}
 
+{{/* The flags of `podledger serve`, as a YAML list. */}}
+{{- define "podledger.flags" -}}
+- --namespace={{ .Release.Namespace }}
+- --name={{ include "podledger.name" . }}
+- --webhook-addr={{ .Values.listenAddress }}:{{ .Values.webhook.port }}
+- --metrics-addr={{ .Values.listenAddress }}:{{ .Values.metrics.port }}
+- --mode={{ .Values.mode | trim | lower }}
+{{- with include "podledger.trackNamespaces" . }}
+- --track-namespaces={{ . }}
+{{- end }}
+- --log-level={{ .Values.logLevel | default "info" | trim | lower }}
+- --flyte-guard={{ .Values.flyte.guard }}
+- --flyte-service-accounts={{ .Values.flyte.serviceAccounts | join "," | nospace }}
+- --flyte-plain-tasks={{ .Values.flyte.plainTasks }}
+- --flyte-hold-cap={{ nospace .Values.flyte.holdCap }}
+{{- range $key, $value := .Values.ledger }}
+- --ledger-{{ kebabcase $key }}={{ toString $value | nospace }}
+{{- end }}
+- --cert-validity={{ nospace .Values.certificate.validity }}
+{{- if .Values.certificate.secretName }}
+- --cert-secret={{ include "podledger.secretName" . }}
+{{- end }}
+{{- end }}
+
 {{/* What the server's pods and the hooks' pods share. */}}
 {{- define "podledger.pod" -}}
 enableServiceLinks: false
@@ -72,12 +96,16 @@ securityContext: {{ toJson .Values.podSecurityContext }}
 {{- end }}
 {{- end }}
 
-{{- define "podledger.container" -}}
+{{- define "podledger.image" -}}
 {{- $image := .Values.image -}}
 {{- $tag := kindIs "string" $image.tag | ternary $image.tag (int64 $image.tag | toString) | trim | default .Chart.AppVersion -}}
+{{ trim $image.repository }}{{ with $image.digest }}@{{ . }}{{ else }}:{{ $tag }}{{ end }}
+{{- end }}
+
+{{- define "podledger.container" -}}
 name: podledger
-image: "{{ trim $image.repository }}{{ with $image.digest }}@{{ . }}{{ else }}:{{ $tag }}{{ end }}"
-imagePullPolicy: {{ $image.pullPolicy }}
+image: {{ include "podledger.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
 command: [/podledger]
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext: {{ toJson .Values.securityContext }}
@@ -86,7 +114,7 @@ resources: {{ toJson .Values.resources }}
 
 {{/*
 A role and its binding. Takes root, suffix (of the role and of the account), rules, and optionally namespace, without
-which it is cluster-wide, and hook, for one that exists only while that hook runs.
+which it is cluster-wide, hook, for one that exists only while that hook runs, and annotations for the role.
 */}}
 {{- define "podledger.grant" -}}
 {{- $name := printf "%s%s" (include "podledger.name" .root) .suffix -}}
@@ -103,6 +131,9 @@ kind: {{ $kind }}
   {{- include "podledger.hookSupport" . | nindent 2 }}
   {{- end }}
 {{- if eq $kind $role }}
+  {{- with $.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 rules: {{- $.rules | nindent 2 }}
 {{- else }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: {{ $name }}}

@@ -56,28 +56,9 @@ spec:
       {{- end }}
       containers:
         - {{ include "podledger.container" . | indent 10 | trim }}
-          # The client reads the server's settings from this list.
           args:
             - serve
-            - --namespace={{ .Release.Namespace }}
-            - --name={{ $name }}
-            - --webhook-addr={{ $values.listenAddress }}:{{ $values.webhook.port }}
-            - --metrics-addr={{ $values.listenAddress }}:{{ $values.metrics.port }}
-            - --mode={{ $values.mode | trim | lower }}
-            {{- with include "podledger.trackNamespaces" . }}
-            - --track-namespaces={{ . }}
-            {{- end }}
-            - --flyte-guard={{ $values.flyte.guard }}
-            - --flyte-service-accounts={{ $values.flyte.serviceAccounts | join "," | nospace }}
-            - --flyte-plain-tasks={{ $values.flyte.plainTasks }}
-            - --flyte-hold-cap={{ nospace $values.flyte.holdCap }}
-            {{- range $key, $value := $values.ledger }}
-            - --ledger-{{ kebabcase $key }}={{ toString $value | nospace }}
-            {{- end }}
-            - --cert-validity={{ nospace $values.certificate.validity }}
-            {{- if $values.certificate.secretName }}
-            - --cert-secret={{ include "podledger.secretName" . }}
-            {{- end }}
+            {{- include "podledger.flags" . | nindent 12 }}
           ports:
             - {name: webhook, containerPort: {{ $values.webhook.port }}}
             - {name: metrics, containerPort: {{ $values.metrics.port }}}

@@ -1,9 +1,18 @@
 {{- /* docs/security.md gives the reason for each rule. */ -}}
+{{- define "podledger.definitionRule" -}}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [flyteworkflows.flyte.lyft.com]
+  verbs: [get]
+{{- end }}
+
 {{- define "podledger.clusterRules" -}}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [get, list, watch]}
+{{ include "podledger.definitionRule" . }}
 - {apiGroups: [podledger.io], resources: [podledgers], verbs: [get, list, create, update, delete]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]
@@ -25,7 +34,9 @@
 apiVersion: v1
 kind: ServiceAccount
 {{ include "podledger.metadata" (list . "") }}
-{{- include "podledger.grant" (dict "root" . "suffix" "" "rules" (include "podledger.clusterRules" .)) }}
+{{- /* The client reads the server's settings here, where only a cluster's administrator can change them. */}}
+{{- $settings := dict "podledger.io/flags" (include "podledger.flags" . | fromYamlArray | toJson) "podledger.io/image" (include "podledger.image" .) }}
+{{- include "podledger.grant" (dict "root" . "suffix" "" "rules" (include "podledger.clusterRules" .) "annotations" $settings) }}
 {{- include "podledger.grant" (dict "root" . "suffix" "" "rules" (include "podledger.ownRules" .) "namespace" .Release.Namespace) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,5 +1,6 @@
 //! `podledger doctor`. It only reads and sends dry runs.
 
+mod finding;
 mod pods;
 mod server;
 
@@ -12,6 +13,7 @@ use serde::Serialize;
 use strum::IntoStaticStr;
 use tokio::sync::OnceCell;
 
+use self::finding::{Finding, problem};
 use super::{
     failure,
     installation::{self, Installation},
@@ -46,21 +48,6 @@ enum Subject {
     LedgerSize,
 }
 
-/// What one check found. It is a problem if there is something to fix.
-#[derive(Serialize)]
-struct Finding {
-    found: String,
-    fix: Option<String>,
-}
-
-fn fine(found: impl Into<String>) -> Finding {
-    Finding { found: found.into(), fix: None }
-}
-
-fn problem(found: impl Into<String>, fix: impl Into<String>) -> Finding {
-    Finding { found: found.into(), fix: Some(fix.into()) }
-}
-
 #[derive(Serialize)]
 struct Check {
     #[serde(rename = "check")]
@@ -79,8 +66,8 @@ async fn examine(session: &Session, subjects: &[Subject]) -> Result<Vec<Check>> 
     let check = async |subject| {
         anyhow::Ok(Some(match (subject, &installation) {
             (Subject::Crd, _) => server::crd(api).await?,
-            (Subject::Stuck, _) => survey().await?.stuck(settings, installation.is_some()),
-            (Subject::OtherStuck, _) => survey().await?.stuck_elsewhere(settings),
+            (Subject::Stuck, _) => survey().await?.stuck(installation.is_some()),
+            (Subject::OtherStuck, _) => survey().await?.stuck_elsewhere(),
             (Subject::LeftRunning, _) => survey().await?.left_running(),
             (Subject::Webhook, None) => problem("podledger is not installed.", "Install its Helm chart."),
             (_, None) => return Ok(None),

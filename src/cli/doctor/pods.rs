@@ -5,22 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Finding, fine, problem};
+use super::finding::{Finding, fine, problem};
 use crate::{
     cli::{
         installation::Installation,
         live,
-        output::{count, program, some_of},
+        output::{capitalised, count, program, some_of},
     },
-    cluster::{Api, ApiError, watch},
-    engine::{Finalizer, flyte},
-    janitor::{
-        decide::{Step, decide},
-        patch::{self, Patch},
-        tracked::Tracked,
-    },
+    cluster::{Api, ApiError, list},
+    lifecycle::{Patch, Phase, PodWrite, Policy, Tracked},
+    names::FINALIZER,
     outcome::Outcome,
-    pod::{PodRef, PodView, wire},
+    pod::{PodRef, PodView, Uid, wire},
     settings::{Mode, Settings},
 };
 
@@ -35,12 +31,18 @@ pub struct Survey {
     tracked: Vec<Tracked>,
     /// Long past their deletion, with a finalizer that is not ours.
     overdue: Vec<PodRef>,
-    /// As `NAMESPACE:NAME`.
-    propeller_accounts: BTreeSet<String>,
+    /// Those that a working janitor would have taken a finalizer off by now.
+    due: BTreeSet<Uid>,
+    /// For each engine's controller, the accounts that it runs as, each as `NAMESPACE:NAME`.
+    accounts: BTreeMap<&'static str, BTreeSet<String>>,
 }
 
-fn name_of(pod: &PodRef) -> String {
-    format!("{}/{}", pod.namespace, pod.name)
+/// Also takes the pod through its recording, if that is its next step.
+fn is_due(pod: &mut Tracked, settings: &Settings, now: Timestamp) -> bool {
+    if let Phase::Recording(ending) = Phase::of(pod, Policy::Wait, settings, now) {
+        pod.recorded = Some(ending.outcome);
+    }
+    Phase::of(pod, Policy::Wait, settings, now).patch().is_some_and(|patch| patch.removes_finalizer_from(pod))
 }
 
 fn explain_first(pods: &[&PodRef]) -> String {
@@ -51,76 +53,91 @@ fn listed(pods: &[&PodRef], what: &str) -> String {
     format!(
         "{} {what}: {}.",
         count(pods.len(), "pod"),
-        some_of(&pods.iter().map(|pod| name_of(pod)).collect::<Vec<_>>())
+        some_of(&pods.iter().map(ToString::to_string).collect::<Vec<_>>())
     )
 }
 
 impl Survey {
     pub async fn take(api: &Api, namespace: Option<&str>, settings: &Settings) -> Result<Self, ApiError> {
-        let mut survey =
-            Self { now: api.now(), tracked: Vec::new(), overdue: Vec::new(), propeller_accounts: BTreeSet::new() };
-        // Propeller runs in a namespace of its own, so all pods are listed.
-        watch::for_each(api, live::list(None, ""), |pod: wire::Pod| {
+        let mut survey = Self {
+            now: api.now(),
+            tracked: Vec::new(),
+            overdue: Vec::new(),
+            due: BTreeSet::new(),
+            accounts: BTreeMap::new(),
+        };
+        // Engines run in namespaces of their own, so all pods are listed.
+        list::for_each(api, live::list(None, ""), |pod: wire::Pod| {
             let (meta, view) = (&pod.metadata, PodView::of(&pod));
-            if flyte::is_propeller(&pod) && !flyte::is_task(&pod) && !view.status.is_terminal() {
-                let account = Some(wire::lossy(&pod.spec.service_account_name)).filter(|name| !name.is_empty());
-                survey.propeller_accounts.insert(format!(
-                    "{}:{}",
-                    wire::lossy(&meta.namespace),
-                    account.unwrap_or("default".into())
-                ));
+            for engine in settings.engines.all() {
+                if engine.guard().is_some_and(|guard| guard.is_controller(&pod)) && !view.status.is_terminal() {
+                    let account = Some(wire::lossy(&pod.spec.service_account_name)).filter(|name| !name.is_empty());
+                    let account = format!("{}:{}", wire::lossy(&meta.namespace), account.unwrap_or("default".into()));
+                    survey.accounts.entry(engine.profile().controller).or_default().insert(account);
+                }
             }
             if namespace.is_none_or(|namespace| meta.namespace == namespace) {
                 let is_overdue =
                     view.deletion.is_some_and(|it| survey.now.duration_since(it.deadline) > STUCK_ELSEWHERE_AFTER);
-                let is_kept = meta.finalizers.iter().any(|name| name != Finalizer::Ours.name());
+                let is_kept = meta.finalizers.iter().any(|name| name != FINALIZER);
                 survey.overdue.extend(PodRef::of(meta).filter(|_| is_overdue && is_kept));
                 survey.tracked.extend(Tracked::first_seen(&pod, settings));
             }
         })
         .await?;
         live::look_up(api, &mut survey.tracked).await;
+        let due =
+            survey.tracked.iter_mut().filter_map(|pod| is_due(pod, settings, survey.now).then_some(pod.reference.uid));
+        survey.due = due.collect();
         Ok(survey)
     }
 
     pub fn guard(&self, settings: &Settings) -> Finding {
-        let is_covered = |account: &&String| settings.is_propeller(&format!("system:serviceaccount:{account}"));
-        let (covered, uncovered): (Vec<_>, Vec<_>) = self.propeller_accounts.iter().partition(is_covered);
-        let join = |accounts: Vec<&String>| accounts.into_iter().cloned().collect::<Vec<_>>().join(", ");
-        if !settings.flyte_guard || settings.mode == Mode::Observe {
-            fine("Turned off.")
-        } else if !uncovered.is_empty() {
-            let accounts = join(uncovered);
-            problem(
-                format!("Propeller runs as {accounts}, which the guard does not cover."),
-                format!("Add {accounts} to flyte.serviceAccounts."),
-            )
-        } else if covered.is_empty() {
-            fine("No FlytePropeller pod was found to check it against.")
-        } else {
-            fine(format!("It covers propeller's account {}.", join(covered)))
+        let guards = settings.engines.all().into_iter().filter_map(|engine| Some((engine.profile(), engine.guard()?)));
+        let mut findings = Vec::new();
+        for (engine, guard) in guards.filter(|_| settings.mode == Mode::Protect) {
+            let accounts = self.accounts.get(engine.controller).into_iter().flatten().map(String::as_str);
+            let (covered, uncovered): (Vec<_>, Vec<_>) =
+                accounts.partition(|account| guard.covers(&format!("system:serviceaccount:{account}")));
+            let (covered, uncovered, name) = (covered.join(", "), uncovered.join(", "), engine.controller_in_short);
+            if !uncovered.is_empty() {
+                return problem(
+                    format!("{} runs as {uncovered}, which the guard does not cover.", capitalised(name)),
+                    format!("Add {uncovered} to {}.", guard.accounts_value()),
+                );
+            }
+            findings.push(if covered.is_empty() {
+                format!("No {} pod was found to check it against.", engine.controller)
+            } else {
+                format!("It covers {name}'s account {covered}.")
+            });
         }
+        fine(if findings.is_empty() { "Turned off.".into() } else { findings.join(" ") })
     }
 
     /// Tries a release in each namespace, on the pod that is likeliest to be refused.
     pub async fn policy(&self, api: &Api, installation: &Installation) -> Result<Finding> {
         let mut protected: Vec<_> = self.tracked.iter().filter(|pod| pod.is_protected()).collect();
-        protected.sort_by_key(|pod| (self.is_stuck(pod, &installation.settings), pod.is_leaving()));
-        let samples: BTreeMap<_, _> = protected.into_iter().map(|pod| (&pod.pod.namespace, pod)).collect();
+        protected.sort_by_key(|pod| (self.is_stuck(pod), pod.is_being_deleted()));
+        let samples: BTreeMap<_, _> = protected.into_iter().map(|pod| (&pod.reference.namespace, pod)).collect();
         for pod in samples.values().take(MAX_DRY_RUNS) {
-            let call = || {
-                Patch::Release { outcome: Outcome::Succeeded, finalizers: Finalizer::Ours.into() }.call(pod).dry_run()
-            };
-            let result = match patch::send(api, call().as_user(installation.username())).await {
-                Err(error) if error.says("cannot impersonate") => patch::send(api, call()).await,
+            let patch = Patch::Release { outcome: Outcome::Succeeded, frees_from_engine: false }.write(pod);
+            let call = || patch.call(&pod.reference.path()).dry_run();
+            let result = match api.bytes(call().as_user(installation.username())).await {
+                // A refusal to impersonate has no field that tells it from a policy's.
+                Err(ApiError::Refused(status))
+                    if status.is_forbidden() && status.message.contains("cannot impersonate") =>
+                {
+                    api.bytes(call()).await
+                }
                 result => result,
             };
-            if let Err(error) = result {
+            if let Some(error) = result.err().filter(|error| !PodWrite::met_no_pod(error)) {
                 let fix = format!(
                     "Exempt {} from that policy; docs/security.md has the Kyverno exclusion.",
                     installation.username()
                 );
-                return Ok(problem(format!("A dry-run release of {} was refused: {error}", name_of(&pod.pod)), fix));
+                return Ok(problem(format!("A dry-run release of {} was refused: {error}", pod.reference), fix));
             }
         }
         Ok(match samples.len().min(MAX_DRY_RUNS) {
@@ -129,24 +146,18 @@ impl Survey {
         })
     }
 
-    /// Whether a working janitor would have taken a finalizer off this pod by now.
-    fn is_due(&self, pod: &Tracked, settings: &Settings) -> bool {
-        let mut pod = pod.clone();
-        if let Step::Record(ending) = decide(&pod, settings.flyte_hold_cap, self.now) {
-            pod.recorded = Some(ending.outcome);
-        }
-        matches!(decide(&pod, settings.flyte_hold_cap, self.now), Step::Patch(patch) if !patch.removes().is_empty())
+    fn is_due(&self, pod: &Tracked) -> bool {
+        self.due.contains(&pod.reference.uid)
     }
 
-    fn is_stuck(&self, pod: &Tracked, settings: &Settings) -> bool {
+    fn is_stuck(&self, pod: &Tracked) -> bool {
         let since = pod.view.status.exit.as_ref().and_then(|exit| exit.finished_at).or(pod.history.deleted_at);
-        since.is_none_or(|since| self.now.duration_since(since) > STUCK_AFTER) && self.is_due(pod, settings)
+        since.is_none_or(|since| self.now.duration_since(since) > STUCK_AFTER) && self.is_due(pod)
     }
 
-    pub fn stuck(&self, settings: &Settings, is_installed: bool) -> Finding {
-        let is_stuck =
-            |pod: &&Tracked| if is_installed { self.is_stuck(pod, settings) } else { self.is_due(pod, settings) };
-        let pods: Vec<_> = self.tracked.iter().filter(is_stuck).map(|pod| &pod.pod).collect();
+    pub fn stuck(&self, is_installed: bool) -> Finding {
+        let is_stuck = |pod: &&Tracked| if is_installed { self.is_stuck(pod) } else { self.is_due(pod) };
+        let pods: Vec<_> = self.tracked.iter().filter(is_stuck).map(|pod| &pod.reference).collect();
         match (pods.is_empty(), is_installed) {
             (true, true) => fine("No pod waits for podledger."),
             (true, false) => fine("There is no pod that podledger would free."),
@@ -158,10 +169,8 @@ impl Survey {
         }
     }
 
-    pub fn stuck_elsewhere(&self, settings: &Settings) -> Finding {
-        let ours: BTreeSet<_> =
-            self.tracked.iter().filter(|pod| self.is_due(pod, settings)).map(|pod| pod.pod.uid).collect();
-        let pods: Vec<_> = self.overdue.iter().filter(|pod| !ours.contains(&pod.uid)).collect();
+    pub fn stuck_elsewhere(&self) -> Finding {
+        let pods: Vec<_> = self.overdue.iter().filter(|pod| !self.due.contains(&pod.uid)).collect();
         if pods.is_empty() {
             return fine("No other finalizer keeps a pod Terminating.");
         }
@@ -173,12 +182,12 @@ impl Survey {
 
     pub fn left_running(&self) -> Finding {
         let is_left = |pod: &&Tracked| {
-            pod.workflow().is_some()
+            pod.owner().is_some()
                 && pod.verdict.is_done()
-                && !pod.is_leaving()
+                && !pod.is_being_deleted()
                 && pod.ending_so_far(self.now).is_none()
         };
-        let pods: Vec<_> = self.tracked.iter().filter(is_left).map(|pod| &pod.pod).collect();
+        let pods: Vec<_> = self.tracked.iter().filter(is_left).map(|pod| &pod.reference).collect();
         match pods.first() {
             None => fine("No pod runs for a finished workflow."),
             Some(first) => problem(

@@ -6,21 +6,18 @@ use jiff::SignedDuration;
 use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration as Configuration, core::v1::Secret};
 use serde_json::{Value, json};
 
-use super::{Finding, fine, problem};
+use super::finding::{Finding, fine, problem};
 use crate::{
     cli::{
         installation::Installation,
         output::{count, span},
         session::Session,
     },
-    cluster::{
-        Api, ApiError, Call, WEBHOOK_CONFIGURATIONS,
-        api::{METADATA_LIST, found},
-        collection, lease,
-    },
+    cluster::{Api, ApiError, Call, WEBHOOK_CONFIGURATIONS, api::METADATA_LIST, collection, found, lease, served},
     ledger::{
         self, crd,
-        prune::{self, Limit},
+        prune::{self, Limit, Limits, Pruning},
+        store,
     },
     names::{FINALIZER, label},
     pod::wire,
@@ -42,7 +39,7 @@ async fn configuration(api: &Api, settings: &Settings) -> Result<Option<Configur
 }
 
 pub async fn crd(api: &Api) -> Result<Finding> {
-    Ok(match found(api.bytes(Call::get(format!("{}?limit=1", ledger::path(None))).accept(METADATA_LIST)).await)? {
+    Ok(match served(api.bytes(Call::get(format!("{}?limit=1", ledger::path(None))).accept(METADATA_LIST)).await)? {
         Some(_) => fine("PodLedgers are served."),
         None => problem(
             "The PodLedger CRD is missing, so nothing can be recorded.",
@@ -126,15 +123,17 @@ pub async fn rbac(api: &Api, installation: &Installation) -> Result<Finding> {
     let needs: [(&str, &str, &str, &str, &[&str]); 8] = [
         ("", "pods", "", "", &["get", "list", "watch", "patch"]),
         ("", "nodes", "", "", &["get", "list", "watch"]),
+        ("", "namespaces", "", "", &["list", "watch"]),
         ("", "events", "", "", &["create"]),
-        ("flyte.lyft.com", "flyteworkflows", "", "", &["get", "list", "watch"]),
         (crd::GROUP, "podledgers", "", "", &["get", "list", "create", "update", "delete"]),
         ("admissionregistration.k8s.io", "mutatingwebhookconfigurations", "", name, &["get", "patch"]),
         ("coordination.k8s.io", "leases", home, name, &["get", "update"]),
         ("", "secrets", home, &secret, if settings.cert_secret.is_some() { &["get"] } else { &["get", "update"] }),
     ];
+    let owners =
+        settings.engines.owner_kinds().map(|kind| (kind.group, kind.plural, "", "", &["get", "list", "watch"][..]));
     let mut missing = Vec::new();
-    for (group, resource, namespace, name, verbs) in needs {
+    for (group, resource, namespace, name, verbs) in needs.into_iter().chain(owners) {
         for verb in verbs {
             let attributes =
                 json!({"group": group, "resource": resource, "namespace": namespace, "name": name, "verb": verb});
@@ -152,15 +151,14 @@ pub async fn rbac(api: &Api, installation: &Installation) -> Result<Finding> {
 }
 
 pub async fn ledger_size(api: &Api, settings: &Settings) -> Result<Finding> {
-    let (runs, now) = (found(prune::survey(api, None).await)?.unwrap_or_default(), api.now());
-    let (bytes, cap) = (runs.iter().map(|run| run.bytes).sum(), settings.ledger_max_size);
+    let (runs, now) = (served(store::heads(api, None, "").await)?.unwrap_or_default(), api.now());
+    let (bytes, cap) = (runs.values().map(|pages| prune::bytes(pages)).sum(), settings.ledger_max_size);
     let size = format!("{} of {cap}, in {}.", ByteSize(bytes), count(runs.len(), "run"));
     // The pruner keeps the total just under the cap, so the question is what would go next.
-    let next = prune::overdue(runs, settings.ledger_retention, cap.0 / 10 * 9, now);
-    let is_young = |(run, limit): &(prune::Run, Limit)| {
-        *limit == Limit::Size && now.duration_since(run.last_written).as_hours() < 24
-    };
-    Ok(if next.iter().any(is_young) {
+    let limits =
+        Limits { retention: settings.ledger_retention, max_bytes: cap.0 / 10 * 9, youngest: SignedDuration::MIN };
+    let is_young = |it: &Pruning| it.limit == Limit::Size && now.duration_since(it.last_written()).as_hours() < 24;
+    Ok(if prune::plan(runs, &<_>::default(), limits, now).values().any(is_young) {
         problem(
             format!("{size} Runs less than a day old are next to be pruned."),
             "Raise ledger.maxSize, or set ledger.messages=false.",

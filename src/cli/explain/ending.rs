@@ -5,18 +5,20 @@ use std::io::{self, Write};
 use jiff::Timestamp;
 
 use crate::{
-    cli::output::{self, cell, field, moment, span},
+    cli::output::{self, capitalised, cell, field, moment, span},
+    engine::Engines,
     ledger::Record,
     outcome::{Outcome, reason},
     pod::status::OOM_KILLED,
 };
 
 /// Why the record has the outcome that it has.
-pub fn evidence(record: &Record) -> String {
+pub fn evidence(record: &Record, engines: &Engines) -> String {
+    let saver = engines.profile_of(record.engine).controller_in_short;
     let cause = match (record.outcome, record.reason.as_str()) {
         (Outcome::Succeeded, _) => "Its work ended by itself before anyone asked the pod to go".into(),
         (Outcome::Failed, reason::TASK_ERROR) => {
-            "Propeller saved the attempt as failed, as it does when a task raises an exception".into()
+            format!("{} saved the attempt as failed, as it does when a task raises an exception", capitalised(saver))
         }
         (Outcome::Failed, OOM_KILLED) => "The kernel killed one of its processes for lack of memory".into(),
         (Outcome::Failed, reason::STORAGE_LIMIT) => "The kubelet evicted it for exceeding its own storage limit".into(),
@@ -36,7 +38,13 @@ pub fn evidence(record: &Record) -> String {
     format!("{cause}. Phase {}, {exit}.", record.phase.map_or("unknown", Into::into))
 }
 
-pub fn print(out: &mut dyn Write, record: &Record, is_recorded: bool, now: Timestamp) -> io::Result<()> {
+pub fn print(
+    out: &mut dyn Write,
+    record: &Record,
+    evidence: Option<&str>,
+    is_recorded: bool,
+    now: Timestamp,
+) -> io::Result<()> {
     let outcome = output::style_of(record.outcome).apply_to(record.outcome);
     writeln!(out, "{:<15}{outcome}, {}", "Outcome", cell(Some(&record.reason)))?;
     let join = |parts: &[Option<String>]| {
@@ -56,7 +64,7 @@ pub fn print(out: &mut dyn Write, record: &Record, is_recorded: bool, now: Times
     let ended = [Some(moment(record.ended_at(), now)), record.duration().map(|time| format!("after {}", span(time)))];
     let recorded = if is_recorded { moment(record.recorded_at, now) } else { "not in the ledger".into() };
     let fields = [
-        ("Evidence", Some(evidence(record))),
+        ("Evidence", evidence.map(Into::into)),
         ("Run", join(&run)),
         ("Node", join(&node)),
         ("Ended", join(&ended)),

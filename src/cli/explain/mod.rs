@@ -17,15 +17,11 @@ use super::{
     session::Session,
 };
 use crate::{
-    cluster::{
-        Api, ApiError, Call,
-        api::{PROTOBUF, found},
-        collection, watch,
-    },
-    janitor::tracked::Tracked,
-    ledger::{Record, prune, read},
+    cluster::{Api, ApiError, Call, api::PROTOBUF, collection, list, served},
+    ledger::{Record, keep_earliest, read, store},
+    lifecycle::Tracked,
     pod::wire,
-    settings::object_name,
+    values::object_name,
 };
 
 #[derive(Args)]
@@ -72,10 +68,12 @@ async fn explain(session: &Session, name: &str) -> Result<Explanation> {
     let mut pods = Vec::new();
     let by_name =
         format!("{}?fieldSelector=metadata.name%3D{name}", collection("/api/v1", session.namespace(), "pods"));
-    watch::for_each(api, Call::get(by_name).accept(PROTOBUF), |pod: wire::Pod| pods.push(pod)).await?;
+    list::for_each(api, Call::get(by_name).accept(PROTOBUF), |pod: wire::Pod| pods.push(pod)).await?;
     if pods.len() > 1 {
         bail!("{} namespaces have a pod named {name}. Choose one with -n.", pods.len());
     }
+    let settings = installation::settings(api).await?;
+    let evidence = |record: &Record| ending::evidence(record, &settings.engines);
     let Some(pod) = pods.pop() else {
         let mut namesakes = records_named(api, session.namespace(), name).await?;
         let Some(record) = namesakes.pop() else {
@@ -85,7 +83,7 @@ async fn explain(session: &Session, name: &str) -> Result<Explanation> {
                 program()
             );
         };
-        let (namespace, evidence) = (record.namespace.clone(), Some(ending::evidence(&record)));
+        let (namespace, evidence) = (record.namespace.clone(), Some(evidence(&record)));
         return Ok(Explanation {
             namespace,
             pod: name.into(),
@@ -97,24 +95,29 @@ async fn explain(session: &Session, name: &str) -> Result<Explanation> {
         });
     };
 
-    let (namespace, settings) = (wire::lossy(&pod.metadata.namespace).into_owned(), installation::settings(api).await?);
+    let namespace = wire::lossy(&pod.metadata.namespace).into_owned();
     let mut tracked = Tracked::first_seen(&pod, &settings);
-    let unread = live::look_up(api, tracked.as_mut_slice()).await;
+    live::look_up(api, tracked.as_mut_slice()).await;
     let (mut namesakes, mut record) = (Vec::new(), None);
     if let Some(tracked) = &mut tracked {
         // A stuck pod can be explained without the CRD, as before an install.
-        found(read::series(api, &tracked.series, |it| namesakes.extend((it.pod == name).then_some(it))).await)?;
-        record = namesakes.extract_if(.., |record| record.pod_uid() == tracked.pod.uid).next();
+        served(read::series(api, &tracked.series, |it| namesakes.extend((it.pod == name).then_some(it))).await)?;
+        let is_own = |record: &Record| record.pod_uid() == tracked.reference.uid;
+        // A pod that was relabelled is filed under the run that it had before.
+        if tracked.recorded.is_some() && !namesakes.iter().any(is_own) {
+            namesakes = served(records_named(api, Some(&namespace), name).await)?.unwrap_or_default();
+        }
+        record = namesakes.extract_if(.., |record| is_own(record)).next();
         tracked.recorded = tracked.recorded.or(record.as_ref().map(|record| record.outcome));
     }
     let (is_recorded, now) = (record.is_some(), api.now());
     let ending =
         record.or_else(|| tracked.as_ref().and_then(|pod| Some(pod.record(&pod.ending_so_far(now)?, true, now))));
-    let present = Some(Waiting::of(api, &pod, tracked.as_ref(), &unread, &settings).await);
+    let present = Some(Waiting::of(api, &pod, tracked.as_ref(), &settings).await);
     Ok(Explanation {
         namespace,
         pod: name.into(),
-        evidence: ending.as_ref().map(ending::evidence),
+        evidence: ending.as_ref().map(evidence),
         ending,
         is_recorded,
         present,
@@ -125,14 +128,15 @@ async fn explain(session: &Session, name: &str) -> Result<Explanation> {
 /// Oldest first. A pod's name nearly always starts with its run's, which spares reading the others.
 async fn records_named(api: &Api, namespace: Option<&str>, name: &str) -> Result<Vec<Record>, ApiError> {
     let mut records = Vec::new();
-    for run in
-        prune::survey(api, namespace).await?.iter().filter(|run| name.starts_with(&format!("{}-", run.series.stem)))
-    {
-        read::series(api, &run.series, |record| records.extend((record.pod == name).then_some(record))).await?;
+    let runs = store::heads(api, namespace, "").await?;
+    for (series, pages) in runs.iter().filter(|(series, _)| name.starts_with(&format!("{}-", series.stem))) {
+        let mut keep = |record: Record| records.extend((record.pod == name).then_some(record));
+        read::Gaps::default().read_series(api, series, pages, &mut keep).await?;
     }
     if records.is_empty() {
         read::all(api, namespace, |record| records.extend((record.pod == name).then_some(record))).await?;
     }
+    keep_earliest(&mut records, Record::origin);
     records.sort_by_key(|record| record.recorded_at);
     Ok(records)
 }
@@ -141,7 +145,7 @@ fn print(out: &mut dyn Write, it: &Explanation, now: Timestamp) -> Result<()> {
     let presence = if it.present.is_some() { "still exists" } else { "is gone" };
     writeln!(out, "Pod {}/{} {presence}.\n", it.namespace, console::style(&it.pod).bold())?;
     if let Some(record) = &it.ending {
-        ending::print(out, record, it.is_recorded, now)?;
+        ending::print(out, record, it.evidence.as_deref(), it.is_recorded, now)?;
     }
     if let Some(waiting) = &it.present {
         waiting.print(out, now)?;

@@ -1,4 +1,4 @@
-//! Why a pod is still there, from the same `decide` that the janitor follows.
+//! Why a pod is still there, from the same phase that the janitor goes by.
 
 use std::io::{self, Write};
 
@@ -7,19 +7,12 @@ use k8s_openapi::{List, api::core::v1::Event};
 use serde::Serialize;
 
 use crate::{
-    cli::{
-        live::Unread,
-        output::{field, moment, program},
-    },
+    cli::output::{field, moment, program},
     cluster::{Api, Call, collection},
-    engine::Finalizer,
-    janitor::{
-        decide::{Step, decide},
-        patch::Patch,
-        refusals::{PATCH_REFUSED, RECORD_REFUSED},
-        tracked::Tracked,
-    },
-    pod::{PodView, wire},
+    engine::{Engines, Profile, Verdict},
+    lifecycle::{Lookup, Phase, Policy, Tracked},
+    names::{FINALIZER, PATCH_REFUSED, RECORD_REFUSED},
+    pod::{PodView, node::NodeState, wire},
     settings::Settings,
 };
 
@@ -34,7 +27,7 @@ pub struct Waiting {
     last_refusal: Option<String>,
     fixes: Vec<Fix>,
     /// What the user's role did not allow to be checked.
-    unchecked: Vec<&'static str>,
+    unchecked: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -49,10 +42,10 @@ struct Fix {
     command: String,
 }
 
-fn owner_of(finalizer: &str) -> String {
-    match enumset::EnumSet::<Finalizer>::all().iter().find(|known| known.name() == finalizer) {
-        Some(Finalizer::Ours) => "podledger".into(),
-        Some(_) => "FlytePropeller".into(),
+fn owner_of(finalizer: &str, engines: &Engines) -> String {
+    match engines.all().iter().map(|engine| engine.profile()).find(|engine| engine.finalizers.contains(&finalizer)) {
+        Some(engine) => engine.controller.into(),
+        None if finalizer == FINALIZER => "podledger".into(),
         None if finalizer == "batch.kubernetes.io/job-tracking" => "the Job controller".into(),
         None => finalizer.split_once('/').map_or_else(
             || "Kubernetes' garbage collector".into(),
@@ -61,20 +54,41 @@ fn owner_of(finalizer: &str) -> String {
     }
 }
 
-fn describe(step: Option<&Step>) -> &'static str {
-    match step {
-        None => "does not track this pod and does not keep it.",
-        Some(Step::Run) => "waits for the pod's work to end.",
-        Some(Step::Patch(Patch::Adopt)) => "has yet to adopt this pod, which missed the webhook.",
-        Some(Step::AwaitKubelet(_)) => "waits for the kubelet to report how the pod ended.",
-        Some(Step::Hold(_)) => "waits for FlytePropeller to save the pod's result.",
-        Some(Step::Read(_) | Step::Record(_)) => "has yet to record this pod, which takes a second when all is well.",
-        Some(Step::Patch(_)) => "has yet to release this pod, which takes a second when all is well.",
-        Some(Step::LeaveToFlyte) => {
-            "has released this pod, and removes Flyte's finalizer once propeller is done with it."
+fn describe(phase: &Phase, Profile { family, controller, controller_in_short, .. }: &Profile) -> String {
+    match phase {
+        Phase::Running => "waits for the pod's work to end.".into(),
+        Phase::Adopting => "has yet to adopt this pod, which missed the webhook.".into(),
+        Phase::Stopping { .. } => "waits for the kubelet to report how the pod ended.".into(),
+        Phase::Held { .. } => format!("waits for {controller} to save the pod's result."),
+        Phase::Reading(_) | Phase::Recording(_) => {
+            "has yet to record this pod, which takes a second when all is well.".into()
         }
-        Some(Step::Done) => "is done with this pod and does not keep it.",
+        Phase::Releasing(_) => "has yet to release this pod, which takes a second when all is well.".into(),
+        Phase::LeftToEngine => {
+            format!(
+                "has released this pod, and removes {}'s finalizer once {controller_in_short} is done with it.",
+                family.title()
+            )
+        }
+        Phase::Done => "is done with this pod and does not keep it.".into(),
     }
+}
+
+/// That this user cannot read the owner does not mean that the janitor cannot. It most likely waits for the engine.
+fn likely_phase(pod: &Tracked, settings: &Settings, now: Timestamp) -> Phase {
+    match Phase::of(pod, Policy::Wait, settings, now) {
+        Phase::Reading(Lookup::Owner) if pod.recorded.is_some() => Phase::LeftToEngine,
+        Phase::Reading(Lookup::Owner) if pod.hold_cap(settings).is_none_or(|cap| now < cap) => {
+            Phase::Held { until: pod.hold_cap(settings) }
+        }
+        phase => phase,
+    }
+}
+
+fn unchecked(pod: &Tracked) -> Vec<String> {
+    let node = (pod.node == NodeState::Unreadable).then_some("node");
+    let owner = pod.identity.engine.owner.filter(|_| pod.verdict == Verdict::Unreadable).map(|owner| owner.kind);
+    node.into_iter().chain(owner).map(|what| format!("its {what}")).collect()
 }
 
 /// Events are only a help here, so failing to read them fails nothing.
@@ -87,26 +101,20 @@ async fn last_refusal(api: &Api, meta: &wire::Meta) -> Option<String> {
 }
 
 impl Waiting {
-    pub async fn of(
-        api: &Api,
-        pod: &wire::Pod,
-        tracked: Option<&Tracked>,
-        unread: &Unread,
-        settings: &Settings,
-    ) -> Self {
+    pub async fn of(api: &Api, pod: &wire::Pod, tracked: Option<&Tracked>, settings: &Settings) -> Self {
         let (meta, view, now) = (&pod.metadata, PodView::of(pod), api.now());
-        let step = tracked.map(|pod| decide(pod, settings.flyte_hold_cap, now));
-        let holder = |name: &str| Holder { name: name.into(), owner: owner_of(name) };
+        let phase = tracked.map(|pod| likely_phase(pod, settings, now));
+        let holder = |name: &str| Holder { name: name.into(), owner: owner_of(name, &settings.engines) };
         let finalizers: Vec<_> = meta.finalizers.iter().map(|name| holder(&wire::lossy(name))).collect();
 
         let target = format!("{} -n {}", wire::lossy(&meta.name), wire::lossy(&meta.namespace));
         let mut fixes = Vec::new();
         let mut fix = |purpose: &str, command| fixes.push(Fix { purpose: purpose.into(), command });
-        if matches!(step, Some(Step::Read(_) | Step::Record(_) | Step::Patch(_))) {
+        if matches!(phase, Some(Phase::Adopting | Phase::Reading(_) | Phase::Recording(_) | Phase::Releasing(_))) {
             fix("To find out what holds podledger up", format!("{} doctor", program()));
         }
         for Holder { name, owner } in finalizers.iter().filter(|_| view.deletion.is_some()) {
-            if name == Finalizer::Ours.name() {
+            if name == FINALIZER {
                 fix("To take podledger's finalizer off now", format!("{} release {target}", program()));
             } else {
                 // The API server allows no quote in a finalizer's name.
@@ -121,18 +129,19 @@ impl Waiting {
             );
             fix(&purpose, format!("kubectl delete pod {target} --force --grace-period=0"));
         }
-        let unchecked = [("its node", unread.nodes), ("its FlyteWorkflow", unread.workflows)];
         Self {
             phase: view.status.phase.map(Into::into),
             deleted_at: view.deletion.map(crate::pod::Deletion::requested_at),
-            podledger: describe(step.as_ref()).into(),
-            until: if let Some(Step::AwaitKubelet(until) | Step::Hold(Some(until))) = step {
-                Some(until)
-            } else {
-                None
+            podledger: phase.as_ref().zip(tracked).map_or_else(
+                || "does not track this pod and does not keep it.".into(),
+                |(phase, pod)| describe(phase, pod.identity.engine),
+            ),
+            until: match phase {
+                Some(Phase::Stopping { until } | Phase::Held { until: Some(until) }) => Some(until),
+                _ => None,
             },
             last_refusal: last_refusal(api, meta).await,
-            unchecked: unchecked.into_iter().filter_map(|(what, is_unread)| is_unread.then_some(what)).collect(),
+            unchecked: tracked.map(unchecked).unwrap_or_default(),
             finalizers,
             fixes,
         }

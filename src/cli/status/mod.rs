@@ -12,13 +12,13 @@ use clap::Args;
 
 use self::summary::{Attempt, State, Summary};
 use super::{
-    failure, installation, live,
+    installation, live,
     outcomes::trimmed,
     output::{self, Format},
     session::Session,
 };
 use crate::{
-    ledger::read,
+    ledger::{keep_earliest, read},
     outcome::{Ending, Outcome},
 };
 
@@ -36,8 +36,10 @@ pub struct Options {
 }
 
 pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<()> {
-    let Some(run) = &options.run else { return recent::run(session, options, out).await };
-    let summary = Summary::of(&attempts(session, run).await?);
+    let Some(run) = &options.run else { return recent::run(session, options.limit, options.output, out).await };
+    let (attempts, gaps) = attempts(session, run).await?;
+    output::warn_of(&gaps);
+    let summary = Summary { partial: gaps.partial().next().is_some(), ..Summary::of(&attempts) };
     match options.output {
         Format::Json => output::print_json(out, &summary),
         Format::Text => Ok(render::summary(out, &summary, session.api.now())?),
@@ -45,7 +47,7 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
 }
 
 /// Every pod of the run, recorded or live. There is at least one.
-async fn attempts(session: &Session, run: &str) -> Result<Vec<Attempt>> {
+async fn attempts(session: &Session, run: &str) -> Result<(Vec<Attempt>, read::Gaps)> {
     let (api, namespace) = (&session.api, session.namespace());
     let settings = installation::settings(api).await?;
     // Pods first: one that leaves meanwhile has its record by the time that the ledger is read.
@@ -53,13 +55,14 @@ async fn attempts(session: &Session, run: &str) -> Result<Vec<Attempt>> {
     let mut attempts = Vec::new();
     let recorded =
         |record: crate::ledger::Record| attempts.push(Attempt { state: State::Ended(record.outcome), record });
-    output::warn_of(&read::run(api, namespace, run, recorded).await?);
+    let gaps = read::run(api, namespace, run, recorded).await?;
+    keep_earliest(&mut attempts, |attempt| attempt.record.origin());
     if pods.is_empty() && attempts.first().is_none_or(|first| first.record.run.as_deref() != Some(run)) {
         pods = live::of_run(api, namespace, run, false, &settings).await?;
     }
 
     let recorded: HashSet<_> = attempts.iter().map(|attempt| attempt.record.pod_uid()).collect();
-    pods.retain(|pod| !recorded.contains(&pod.pod.uid));
+    pods.retain(|pod| !recorded.contains(&pod.reference.uid));
     live::look_up(api, &mut pods).await;
     let now = api.now();
     attempts.extend(pods.iter().map(|pod| {
@@ -76,7 +79,7 @@ async fn attempts(session: &Session, run: &str) -> Result<Vec<Attempt>> {
         Attempt { state, record: pod.record(&ending.unwrap_or_else(Ending::default), true, now) }
     }));
 
-    let Some(first) = attempts.first() else { return Err(failure::unknown_run(session, run)) };
+    let Some(first) = attempts.first() else { return Err(session.unknown_run(run)) };
     if let Some(other) = attempts.iter().find(|other| other.record.namespace != first.record.namespace) {
         bail!(
             "Run \"{run}\" exists in both {} and {}. Choose one with -n.",
@@ -84,5 +87,5 @@ async fn attempts(session: &Session, run: &str) -> Result<Vec<Attempt>> {
             other.record.namespace
         );
     }
-    Ok(attempts)
+    Ok((attempts, gaps))
 }

@@ -10,18 +10,19 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Options;
 use crate::{
     cli::{
         live,
-        output::{self, Columns, Format, cell, span},
+        output::{self, Format, cell, span},
         session::Session,
     },
-    cluster::{api::METADATA_LIST, watch},
-    ledger::{Series, prune, read},
+    cluster::{api::METADATA_LIST, list},
+    ledger::{Series, keep_earliest, prune, read, store},
     names::label,
     outcome::Counts,
     pod::wire,
+    settings::Settings,
+    text,
 };
 
 #[derive(Default, Serialize)]
@@ -46,7 +47,7 @@ impl Line {
     }
 }
 
-pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<()> {
+pub async fn run(session: &Session, limit: usize, format: Format, out: &mut dyn Write) -> Result<()> {
     let (api, namespace) = (&session.api, session.namespace());
     let mut lines = BTreeMap::<(String, Option<String>), Line>::new();
     let mut note = |namespace: &str, run: Option<&str>, at: Timestamp, change: &dyn Fn(&mut Line)| {
@@ -57,10 +58,12 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
         change(line);
     };
 
-    let mut runs = prune::survey(api, namespace).await?;
+    let mut runs: Vec<_> = store::heads(api, namespace, "").await?.into_iter().collect();
+    // Where an engine puts a workflow's name does not depend on any setting.
+    let engines = Settings::parse([""; 0])?.engines;
     let unreleased = live::list(namespace, &format!("{},!{}", label::ENGINE, label::OUTCOME)).accept(METADATA_LIST);
     let mut live_series = HashSet::new();
-    watch::for_each(api, unreleased, |wire::Object { metadata: meta }| {
+    list::for_each(api, unreleased, |wire::Object { metadata: meta }| {
         let (namespace, run, created_at) = (
             wire::lossy(&meta.namespace),
             meta.label(label::RUN),
@@ -69,27 +72,37 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
         live_series.insert(Series::of_pod(&namespace, run, created_at));
         note(&namespace, run, created_at, &|line| {
             line.live += 1;
-            line.workflow = line.workflow.take().or_else(|| meta.label("workflow-name").map(Into::into));
+            line.workflow = line
+                .workflow
+                .take()
+                .or_else(|| engines.all().iter().find_map(|it| it.workflow_name(&meta)).map(Into::into));
         });
     })
     .await?;
-    runs.sort_by_key(|run| Reverse(run.last_written));
-    for (_, run) in
-        runs.iter().enumerate().filter(|(rank, run)| *rank < options.limit || live_series.contains(&run.series))
+    runs.sort_by_cached_key(|(_, pages)| Reverse(prune::last_written(pages)));
+    let (mut gaps, mut records) = (read::Gaps::default(), Vec::new());
+    for (_, (series, pages)) in
+        runs.iter().enumerate().filter(|(rank, (series, _))| *rank < limit || live_series.contains(series))
     {
-        let damage = read::series(api, &run.series, |record| {
-            note(&record.namespace, record.run.as_deref(), record.recorded_at, &|line| {
-                line.counts.add(record.outcome);
-                line.workflow = line.workflow.take().or_else(|| record.workflow.clone());
-            });
+        gaps.read_series(api, series, pages, &mut |record| {
+            let [run, workflow] = [&record.run, &record.workflow].map(|name| name.as_ref().and_then(text::shared));
+            records.push((record.origin(), &series.namespace, run, workflow, record.outcome));
+        })
+        .await?;
+    }
+    output::warn_of(&gaps);
+    keep_earliest(&mut records, |(origin, ..)| *origin);
+    for ((_, recorded_at), namespace, run, workflow, outcome) in records {
+        note(namespace, run.as_deref(), recorded_at, &|line| {
+            line.counts.add(outcome);
+            line.workflow = line.workflow.take().or_else(|| workflow.as_deref().map(Into::into));
         });
-        output::warn_of(&damage.await?);
     }
 
     let mut lines: Vec<_> = lines.into_values().collect();
     lines.sort_by_key(|line| Reverse(line.last_active_at));
-    lines.truncate(options.limit);
-    if options.output == Format::Json {
+    lines.truncate(limit);
+    if format == Format::Json {
         return output::print_json(out, &lines);
     }
     if lines.is_empty() {
@@ -98,9 +111,9 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
     }
     let titles = ["NAMESPACE", "RUN", "WORKFLOW", "SUCCEEDED", "FAILED", "PREEMPTED", "ABORTED", "LIVE", "AGE"]
         .map(String::from);
-    let rows: Vec<_> = [titles.to_vec()].into_iter().chain(lines.iter().map(|line| line.cells(api.now()))).collect();
-    let shown = || rows.iter().map(|row| row.iter().skip(namespace.is_some().into()).map(String::as_str));
-    let mut columns = Columns::default();
-    shown().for_each(|row| columns.fit(row));
-    Ok(shown().try_for_each(|row| columns.print(out, row))?)
+    let mut table = output::table(out);
+    for row in [titles.to_vec()].into_iter().chain(lines.iter().map(|line| line.cells(api.now()))) {
+        writeln!(table, "{}", row[namespace.is_some().into()..].join("\t"))?;
+    }
+    Ok(table.flush()?)
 }

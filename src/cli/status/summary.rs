@@ -14,7 +14,7 @@ const TOP: usize = 3;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Running,
-    /// It exited 0, and propeller has yet to save whether that was a success.
+    /// It exited 0, and its engine has yet to save whether that was a success.
     Held,
     Ended(Outcome),
 }
@@ -86,6 +86,8 @@ pub struct Summary {
     pub namespace: String,
     pub run: Option<String>,
     pub workflow: Option<String>,
+    /// Some of the run's older records were pruned, so the rest counts only what is left.
+    pub partial: bool,
     pub first_failure: Option<Record>,
     /// The first failure at an index that no later attempt has cured, if that is another one.
     pub first_standing_failure: Option<Record>,
@@ -118,6 +120,7 @@ impl Summary {
             namespace: records().next().map(|record| record.namespace.clone()).unwrap_or_default(),
             run: records().find_map(|record| record.run.clone()),
             workflow: records().find_map(|record| record.workflow.clone()),
+            partial: false,
             first_standing_failure: standing.filter(|standing| Some(standing) != first_failure.as_ref()),
             first_failure,
             steps,
@@ -165,7 +168,7 @@ impl Step {
         let unsuccessful = ended().filter(|record| record.outcome != Outcome::Succeeded);
 
         // A pod that was stopped says nothing of how long the work takes. One that still runs may be the straggler.
-        let timed = latest.iter().filter(|it| !matches!(it.state, State::Ended(outcome) if !outcome.is_own()));
+        let timed = latest.iter().filter(|it| !matches!(it.state, State::Ended(outcome) if !outcome.has_own_result()));
         let mut timed: Vec<_> = timed.filter_map(|it| Some((it.record.duration()?.as_secs(), it))).collect();
         timed.sort_by_key(|(seconds, _)| Reverse(*seconds));
         let finished: Vec<_> = timed.iter().filter(|(_, it)| it.state != State::Running).collect();

@@ -1,9 +1,8 @@
 {{- define "podledger.testClusterRules" -}}
 {{- $name := include "podledger.name" . -}}
-- {apiGroups: [apps], resources: [deployments], verbs: [list]}
 - {apiGroups: [podledger.io], resources: [podledgers], verbs: [list]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get]}
-- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [{{ $name }}], verbs: [get]}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [list]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]
   resourceNames: [{{ $name }}]

@@ -1,7 +1,9 @@
 {{- define "podledger.uninstallClusterRules" -}}
-- {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 - {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [get]}
+{{ include "podledger.definitionRule" . }}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [list]}
 - {apiGroups: [podledger.io], resources: [podledgers], verbs: [get, list, create, update]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]
@@ -11,7 +13,6 @@
 
 {{- define "podledger.uninstallOwnRules" -}}
 {{- $name := include "podledger.name" . -}}
-- {apiGroups: [apps], resources: [deployments], verbs: [list]}
 - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [{{ $name }}], verbs: [patch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get]}
 {{- end }}

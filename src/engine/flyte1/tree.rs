@@ -1,0 +1,163 @@
+//! Finds a pod's node in a workflow's status by computing names forward, which also sees through hashes.
+
+use std::{cell::OnceCell, collections::HashMap};
+
+use jiff::Timestamp;
+
+use super::{
+    naming,
+    saved::{NodeStatus, Nodes},
+    task::{Kind, Task},
+};
+use crate::{engine::seam::Verdict, text};
+
+/// A dynamic node keeps its children under this extra level, which is no part of their paths.
+const DYNAMIC_LEVEL: &str = "dynamic-node";
+/// Retries multiply down the tree. These caps keep a hostile status cheap; pods beyond them count as needed.
+const MAX_PLACES: usize = 20_000;
+const MAX_PAST_ATTEMPTS: u32 = 16;
+const MAX_DEPTH: u8 = 32;
+const MAX_PATH_BYTES: usize = 253;
+
+/// One attempt of one node.
+struct Place<'a> {
+    node: &'a NodeStatus,
+    attempt: u32,
+    /// `<path>-<attempt>` as propeller computes it.
+    hashed: String,
+    /// The same with every ancestor spelled out.
+    spelled: String,
+    /// It lies under an earlier attempt of an ancestor, so the node's status is about other pods.
+    is_superseded: bool,
+    /// Propeller will not run this attempt again.
+    is_closed: bool,
+}
+
+pub struct Tree<'a> {
+    run: &'a str,
+    places: Vec<Place<'a>>,
+    by_place: HashMap<String, usize>,
+    by_base: OnceCell<HashMap<String, usize>>,
+    last_stop: Option<Timestamp>,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(run: &'a str, nodes: &'a Nodes) -> Self {
+        let mut tree =
+            Self { run, places: Vec::new(), by_place: HashMap::new(), by_base: OnceCell::new(), last_stop: None };
+        tree.add_level(nodes, None, 0);
+        tree
+    }
+
+    fn add_level(&mut self, nodes: &'a Nodes, parent: Option<usize>, depth: u8) {
+        // A branch's child is stored beside it, and names it as its parent.
+        let mut branches: Branches = HashMap::new();
+        for (id, node) in nodes.iter().filter_map(|(id, node)| Some((id.as_str(), node.as_ref()?))) {
+            match (id, &node.children) {
+                (DYNAMIC_LEVEL, Some(children)) => self.add_level(children, parent, depth),
+                (DYNAMIC_LEVEL, None) => {}
+                _ => {
+                    let branch =
+                        node.parent_node.as_deref().filter(|branch| *branch != id && nodes.contains_key(*branch));
+                    branches.entry(branch).or_default().push((id, node));
+                }
+            }
+        }
+        self.add_children(&branches, None, parent, depth);
+    }
+
+    fn add_children(&mut self, branches: &Branches<'a>, branch: Option<&'a str>, parent: Option<usize>, depth: u8) {
+        for &(id, node) in branches.get(&branch).into_iter().flatten() {
+            for attempt in (node.attempts.saturating_sub(MAX_PAST_ATTEMPTS)..=node.attempts).rev() {
+                if self.places.len() >= MAX_PLACES || depth >= MAX_DEPTH || id.len() > MAX_PATH_BYTES {
+                    return;
+                }
+                let at = self.add_place(id, node, attempt, parent);
+                self.add_children(branches, Some(id), Some(at), depth + 1);
+                if let Some(children) = &node.children {
+                    self.add_level(children, Some(at), depth + 1);
+                }
+            }
+        }
+    }
+
+    fn add_place(&mut self, id: &str, node: &'a NodeStatus, attempt: u32, parent: Option<usize>) -> usize {
+        let parent = parent.map(|at| &self.places[at]);
+        let hashed = format!("{}-{attempt}", naming::path(parent.map(|parent| parent.hashed.as_str()), id));
+        let spelled =
+            parent.map_or_else(|| format!("{id}-{attempt}"), |parent| format!("{}-{id}-{attempt}", parent.spelled));
+        let place = Place {
+            is_superseded: parent.is_some_and(|parent| parent.is_superseded || parent.attempt < parent.node.attempts),
+            is_closed: parent.is_some_and(|parent| parent.is_closed) || node.is_terminal() || attempt < node.attempts,
+            spelled: if spelled.len() <= MAX_PATH_BYTES {
+                naming::as_in_pod_name(&spelled).into()
+            } else {
+                hashed.clone()
+            },
+            node,
+            attempt,
+            hashed,
+        };
+        let at = self.places.len();
+        self.last_stop = self.last_stop.max(node.stopped_at);
+        self.by_place.insert(naming::as_in_pod_name(&place.hashed).into(), at);
+        self.by_place.insert(place.spelled.clone(), at);
+        self.places.push(place);
+        at
+    }
+
+    /// Judges the pod, and leaves its place spelled out: a node's end wipes what it takes to resolve a hash.
+    pub fn judge(&self, task: &mut Task) -> Verdict {
+        if let Some(place) = self.find(task) {
+            if task.place.as_deref() != Some(&place.spelled) {
+                task.place = text::shared(&place.spelled);
+            }
+            let saved =
+                if place.is_superseded { Verdict::Needed } else { place.node.verdict(task.kind, place.attempt) };
+            return saved.max(if place.is_closed { Verdict::Over } else { Verdict::Needed });
+        }
+        if self.is_under_closed_node(task) { Verdict::Over } else { Verdict::Needed }
+    }
+
+    fn find(&self, task: &Task) -> Option<&Place<'a>> {
+        let at = match (&task.place, task.kind) {
+            (_, Kind::Unplaced) => None,
+            (Some(place), _) => self.by_place.get(&**place).copied(),
+            (None, Kind::ArrayNode { index, attempt }) => {
+                let id = format!("n{index}");
+                self.places
+                    .iter()
+                    .position(|place| place.node.may_be_array() && self.names_child(place, &id, attempt, task))
+            }
+            (None, _) => {
+                let bases = || self.places.iter().map(|place| naming::base(self.run, &place.hashed)).zip(0..).collect();
+                self.by_base.get_or_init(bases).get(task.base.as_str()).copied()
+            }
+        };
+        self.places.get(at?)
+    }
+
+    fn names_child(&self, parent: &Place, id: &str, attempt: u32, task: &Task) -> bool {
+        task.base == naming::base(self.run, &format!("{}-{attempt}", naming::path(Some(&parent.hashed), id)))
+    }
+
+    /// For a pod whose node is not in the status: was it wiped with an ancestor, or is it just not saved yet?
+    fn is_under_closed_node(&self, task: &Task) -> bool {
+        let place = task.place.as_deref();
+        let ancestors = place.into_iter().flat_map(|place| place.match_indices('-').map(|(end, _)| &place[..end]));
+        if let Some(&nearest) = ancestors.filter_map(|ancestor| self.by_place.get(ancestor)).last() {
+            return self.places[nearest].is_closed;
+        }
+        if task.kind == Kind::Unplaced || place.and_then(naming::step).is_some() {
+            return false;
+        }
+        // Propeller saves a node before it launches a pod for it, so a later save without the node has wiped it.
+        let was_saved_since = self.last_stop.zip(task.created_at).is_some_and(|(stop, created)| stop > created);
+        let attempt = place.and_then(naming::split_number).map_or(0, |(_, attempt)| attempt);
+        let is_child = |parent| task.node_id.as_ref().is_some_and(|id| self.names_child(parent, id, attempt, task));
+        was_saved_since || self.places.iter().any(|parent| parent.is_closed && is_child(parent))
+    }
+}
+
+/// The nodes of one level, by the branch that they belong to.
+type Branches<'a> = HashMap<Option<&'a str>, Vec<(&'a str, &'a NodeStatus)>>;

@@ -1,0 +1,73 @@
+//! Where a pod's owner is found, and what a read of it shows.
+
+use compact_str::CompactString;
+
+use super::seam::{Identity, Judge, Owner, OwnerKind, Verdict};
+use crate::{
+    cluster::{Api, ApiError, Call, api::METADATA, collection, found},
+    pod::Uid,
+};
+
+const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OwnerRef {
+    pub uid: Uid,
+    pub namespace: CompactString,
+    pub name: CompactString,
+    pub kind: &'static OwnerKind,
+}
+
+pub fn owners_path(kind: &OwnerKind, namespace: Option<&str>) -> String {
+    collection(&format!("/apis/{}/{}", kind.group, kind.version), namespace, kind.plural)
+}
+
+impl OwnerRef {
+    pub fn of_pod(namespace: &str, pod: &Identity) -> Option<Self> {
+        let (kind, name) = (pod.engine.owner?, pod.owner_name.as_deref()?);
+        Some(Self {
+            uid: pod.owner_uid.as_deref()?.parse().ok()?,
+            namespace: namespace.into(),
+            name: name.into(),
+            kind,
+        })
+    }
+
+    pub fn of(kind: &'static OwnerKind, Owner { metadata, .. }: &Owner) -> Self {
+        Self { uid: metadata.uid, namespace: metadata.namespace.clone(), name: metadata.name.clone(), kind }
+    }
+
+    pub fn path(&self) -> String {
+        format!("{}/{}", owners_path(self.kind, Some(&self.namespace)), self.name)
+    }
+
+    /// The object that has the owner's name now, or `None` if there is none.
+    pub async fn read(&self, api: &Api) -> Result<Option<bytes::Bytes>, ApiError> {
+        match found(api.bytes(Call::get(self.path())).await) {
+            // A kind that is not installed gets the same bare 404 as a lost proxy gives. Its definition tells which.
+            Err(error) if error.code() == Some(404) => {
+                let definition = Call::get(format!("{DEFINITIONS}/{}.{}", self.kind.plural, self.kind.group));
+                matches!(api.bytes(definition.accept(METADATA)).await, Err(ApiError::Gone(_)))
+                    .then_some(None)
+                    .ok_or(error)
+            }
+            result => result,
+        }
+    }
+
+    /// Lends out a judge for what `read` returned, and says whether the owner still exists.
+    pub fn judge(&self, text: Option<&[u8]>, with_judge: &mut dyn FnMut(Judge)) -> Result<bool, ApiError> {
+        let owner = text.map(serde_json::from_slice::<Owner>).transpose().map_err(ApiError::unreadable)?;
+        match owner {
+            Some(owner) if owner.metadata.name != self.name => Err(ApiError::unreadable("it is about another object")),
+            Some(owner) if owner.metadata.uid == self.uid => {
+                (self.kind.read)(&owner, with_judge);
+                Ok(true)
+            }
+            _ => {
+                with_judge(&|_| Verdict::Over);
+                Ok(false)
+            }
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! The ledger's write protocol for one run: each record is stored once, beside any number of other writers.
+//!
+//! All writers aim at the same spot: the last page while it is open, by its resource version, and otherwise the name
+//! after it. So of two writes based on the same knowledge only one lands, and the loser reads that page.
+//!
+//! Pruning frees names again, so a free name proves nothing to a writer whose knowledge is old. A page is therefore
+//! created only just after a list or a write has shown where the run ends, and the pruner spares young pages.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+
+use super::protocol::{LedgerReply, Request};
+use crate::{
+    cluster::ApiError,
+    ledger::{
+        PageHead, Record, Series,
+        store::{PageVersion, PageWrite, StoredPage},
+    },
+    pod::Uid,
+};
+
+/// Each append rewrites the page in etcd, so only small pages take one. Writers must agree on this number.
+const OPEN_BELOW: usize = 16;
+/// A writer that loses this often in a row leaves the run to the winner for a while.
+const MAX_CONFLICTS: u32 = 8;
+const PAGES_PER_READ: usize = 4;
+/// How long the end of the run counts as known between two batches, and within the batch that listed it.
+const TRUST_BETWEEN_BATCHES: Duration = Duration::from_secs(1);
+const TRUST_WITHIN_BATCH: Duration = Duration::from_secs(20);
+
+#[derive(Debug)]
+pub struct Receipt {
+    /// As it is stored, which for another writer's record can differ from the one that was offered.
+    pub record: Record,
+    pub page: u32,
+    pub is_ours: bool,
+}
+
+#[derive(Default)]
+pub struct Writer {
+    batch: Vec<Record>,
+    known: Known,
+    sent: Option<Sent>,
+    conflicts: u32,
+    /// The pods of writes that failed but may have landed, each with the time of its first such record.
+    in_doubt: BTreeMap<Uid, Timestamp>,
+}
+
+/// What has been learnt of the run's pages.
+#[derive(Default)]
+struct Known {
+    versions: BTreeMap<u32, u64>,
+    page_of: BTreeMap<Uid, u32>,
+    /// The last page, if it takes appends.
+    open_page: Option<PageVersion>,
+    /// Pages that must be read before the next write, the next one last.
+    unread: Vec<u32>,
+    /// Until then a page may be created without a list.
+    trusted_until: Option<Instant>,
+}
+
+struct Sent {
+    at: Instant,
+    /// The page and the number of records, if it is a write.
+    write: Option<(u32, usize)>,
+    /// Its reply may be about a ledger that no longer exists.
+    is_outdated: bool,
+}
+
+impl Known {
+    fn last(&self) -> Option<u32> {
+        self.versions.last_key_value().map(|(number, _)| *number)
+    }
+
+    fn note(&mut self, number: u32, page: PageVersion) {
+        self.versions.insert(number, page.version);
+        if self.last() == Some(number) {
+            self.open_page = (page.record_count < OPEN_BELOW).then_some(page);
+        }
+    }
+
+    /// The list comes from a cache, so what it lacks at the end of the run may only be too new for it.
+    fn note_list(&mut self, listed: &[PageHead], now: Instant) {
+        let last_listed = listed.last().map(|page| page.number);
+        let is_listed = |number: u32| listed.binary_search_by_key(&number, |page| page.number).is_ok();
+        let known_count = self.versions.len();
+        self.versions.retain(|number, _| Some(*number) > last_listed || is_listed(*number));
+        if self.versions.len() < known_count {
+            self.page_of.retain(|_, number| self.versions.contains_key(number));
+        }
+        let changed = listed.iter().filter(|page| self.versions.get(&page.number).is_none_or(|it| *it < page.version));
+        self.unread =
+            changed.map(|page| page.number).chain(self.last().filter(|last| Some(*last) > last_listed)).rev().collect();
+        self.trusted_until = Some(now + TRUST_WITHIN_BATCH);
+    }
+}
+
+impl Writer {
+    pub fn has_batch(&self) -> bool {
+        !self.batch.is_empty()
+    }
+
+    pub fn begin(&mut self, batch: Vec<Record>) {
+        (self.batch, self.conflicts) = (batch, 0);
+    }
+
+    /// Gives back the records that have no receipt.
+    pub fn abandon(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.batch)
+    }
+
+    /// Forgets all that it knows of the ledger, for when etcd may have been restored.
+    pub fn doubt(&mut self) {
+        self.known = Known::default();
+        self.sent.iter_mut().for_each(|sent| sent.is_outdated = true);
+    }
+
+    /// Has the run listed before its next page is created, which also frees what is known of pruned pages.
+    pub fn distrust(&mut self) {
+        self.known.trusted_until = None;
+    }
+
+    /// The next step for the batch. It must be answered through `on_reply` before this is called again.
+    pub fn request(&mut self, series: &Series, page_records: usize, now: Instant) -> Request {
+        let (known, series) = (&mut self.known, series.clone());
+        self.sent = Some(Sent { at: now, write: None, is_outdated: false });
+        if known.unread.is_empty() {
+            // Reading a record's page again also shows that it is still there.
+            known.unread.extend(self.batch.iter().find_map(|record| known.page_of.get(&record.pod_uid())));
+        }
+        if !known.unread.is_empty() {
+            return Request::ReadPages(series, known.unread.iter().rev().take(PAGES_PER_READ).copied().collect());
+        }
+        let base = known.open_page.clone();
+        let number = match (&base, known.last()) {
+            (Some(_), Some(last)) => last,
+            _ if known.trusted_until.is_none_or(|until| until <= now) => return Request::ListPages(series),
+            (_, last) => last.map_or(0, |last| last.wrapping_add(1)),
+        };
+        let count = self.batch.len().min(page_records - base.as_ref().map_or(0, |page| page.record_count));
+        self.sent = Some(Sent { at: now, write: Some((number, count)), is_outdated: false });
+        Request::WritePage(series, PageWrite { number, base, added: self.batch[..count].to_vec() })
+    }
+
+    /// Returns the receipts that this step has earned. After an error the batch is to be abandoned.
+    pub fn on_reply(&mut self, reply: Result<LedgerReply, ApiError>, now: Instant) -> Result<Vec<Receipt>, ApiError> {
+        let Some(sent) = self.sent.take() else { return Ok(Vec::new()) };
+        if let Some((_, count)) = sent.write
+            && reply.as_ref().map_or_else(ApiError::leaves_doubt, |_| sent.is_outdated)
+        {
+            for record in &self.batch[..count] {
+                self.in_doubt.entry(record.pod_uid()).or_insert(record.recorded_at);
+            }
+        }
+        let mut receipts = Vec::new();
+        match (reply, sent.write) {
+            (Ok(_), _) if sent.is_outdated => {}
+            (Ok(LedgerReply::Listed(pages)), _) => self.known.note_list(&pages, now),
+            (Ok(LedgerReply::Read(pages)), _) => self.take_in(pages, &mut receipts),
+            (Ok(LedgerReply::Written(page)), Some((number, count))) => {
+                self.known.note(number, page);
+                self.known.trusted_until = Some(sent.at + TRUST_BETWEEN_BATCHES);
+                for record in self.batch.drain(..count) {
+                    let uid = record.pod_uid();
+                    self.known.page_of.insert(uid, number);
+                    self.in_doubt.remove(&uid);
+                    receipts.push(Receipt { record, page: number, is_ours: true });
+                }
+            }
+            (Err(error), Some((number, _))) if is_lost_race(&error) && self.conflicts < MAX_CONFLICTS => {
+                self.conflicts += 1;
+                self.known.unread.extend((!sent.is_outdated).then_some(number));
+            }
+            (Err(error), _) => return Err(error),
+            (Ok(LedgerReply::Written(_)), None) => return Err(ApiError::unreadable("nothing was being written")),
+        }
+        if self.batch.is_empty() {
+            self.known.trusted_until = self.known.trusted_until.min(Some(now + TRUST_BETWEEN_BATCHES));
+        }
+        Ok(receipts)
+    }
+
+    fn take_in(&mut self, pages: Vec<(u32, Option<StoredPage>)>, receipts: &mut Vec<Receipt>) {
+        for (number, stored) in pages {
+            self.known.unread.retain(|unread| *unread != number);
+            // A record that is not on its page any more was pruned, or removed or spoilt by hand, and is written again.
+            for uid in self.batch.iter().map(Record::pod_uid) {
+                if self.known.page_of.get(&uid) == Some(&number) {
+                    self.known.page_of.remove(&uid);
+                }
+            }
+            let Some(StoredPage { page, records }) = stored else {
+                if self.known.last() <= Some(number) && self.known.unread.is_empty() {
+                    // The end of the run is gone, and another writer may have begun it anew.
+                    return self.known = Known::default();
+                }
+                self.known
+                    .open_page
+                    .take_if(|_| self.known.versions.last_key_value().is_some_and(|(last, _)| *last == number));
+                self.known.versions.remove(&number);
+                continue;
+            };
+            self.known.note(number, page);
+            for record in records {
+                let uid = record.pod_uid();
+                self.known.page_of.insert(uid, number);
+                if let Some(at) = self.batch.iter().position(|offered| offered.uid == record.uid) {
+                    self.batch.remove(at);
+                    let is_ours = self.in_doubt.remove(&uid).is_some_and(|first_sent| first_sent <= record.recorded_at);
+                    receipts.push(Receipt { record, page: number, is_ours });
+                }
+            }
+        }
+    }
+}
+
+/// Whether another writer or the pruner got to the page first.
+fn is_lost_race(error: &ApiError) -> bool {
+    error.is_conflict() || matches!(error, ApiError::Gone(_))
+}

@@ -1,0 +1,186 @@
+//! The janitor's only async part: it carries out the core's requests, and feeds it replies, changes and the time.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use prost::Message;
+use tokio::{
+    sync::mpsc,
+    task::{JoinError, JoinSet},
+    time::{sleep, sleep_until, timeout},
+};
+
+use super::{
+    calls,
+    core::{Core, Effect, Event, Now, Reply, Report},
+    reports,
+};
+use crate::{
+    cluster::{
+        Api, NAMESPACES, NODES, PODS,
+        watch::{Change, Feed, follow},
+    },
+    engine::owners_path,
+    lifecycle::{Policy, Tracked},
+    metrics::{Metrics, Operation},
+    settings::Settings,
+};
+
+const STOP_PATIENCE: Duration = Duration::from_millis(500);
+const GAUGES_EVERY: Duration = Duration::from_secs(1);
+const QUEUED_CHANGES: usize = 32;
+/// In a backlog, replies are left to pile up for this share of a request's latency, and at most for so long. The API
+/// server still has the rest of the window to work on.
+const SHARE_OF_LATENCY: u32 = 4;
+const LONGEST_GATHERING: Duration = Duration::from_millis(20);
+
+type Parsed = Result<Event, prost::DecodeError>;
+
+struct Driver {
+    api: Api,
+    core: Core,
+    replies: JoinSet<Reply>,
+}
+
+fn now(api: &Api) -> Now {
+    Now { instant: Instant::now(), cluster: api.now() }
+}
+
+impl Driver {
+    fn new(api: Api, settings: Arc<Settings>, policy: Policy) -> Self {
+        let core = Core::new(settings, policy, RandomState::new().hash_one(()), now(&api));
+        Self { api, core, replies: JoinSet::new() }
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.core.handle(event, now(&self.api));
+    }
+
+    fn handle_reply(&mut self, reply: Result<Reply, JoinError>) {
+        // Going on after a panic would leave that request's pods waiting for ever.
+        self.handle(Event::Reply(reply.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))));
+    }
+
+    /// Takes in the replies that have come, and carries out what the core then asks for, in its order.
+    fn turn(&mut self, mut report: impl FnMut(Report)) {
+        while let Some(reply) = self.replies.try_join_next() {
+            self.handle_reply(reply);
+        }
+        for effect in self.core.poll(now(&self.api)) {
+            match effect {
+                Effect::Send(request, patience) => {
+                    drop(self.replies.spawn(calls::call(self.api.for_one_try(patience), request)))
+                }
+                Effect::Report(it) => report(it),
+            }
+        }
+    }
+
+    /// Waits for a reply, the core's next timer, or `latest`.
+    async fn wait(&mut self, latest: Instant) {
+        tokio::select! {
+            Some(reply) = self.replies.join_next() => self.handle_reply(reply),
+            () = sleep_until(self.core.next_wake().min(latest).into()) => {}
+        }
+    }
+
+    /// Sending a few requests together costs less than waking for each reply to send one.
+    async fn gather(&self) {
+        if let Some(latency) = self.core.backlog_latency(Instant::now()) {
+            sleep((latency / SHARE_OF_LATENCY).min(LONGEST_GATHERING)).await;
+        }
+    }
+}
+
+fn decoded<T: Message + Default>(change: Change<Bytes>) -> Result<Change<Box<T>>, prost::DecodeError> {
+    change.try_map(|object| T::decode(object).map(Box::new))
+}
+
+/// Runs the janitor until `stop`.
+pub async fn run(api: Api, settings: Arc<Settings>, metrics: Metrics, stop: impl Future<Output = ()>) {
+    let mut watches = JoinSet::new();
+    let (object_sender, mut objects) = mpsc::channel(QUEUED_CHANGES);
+    // An owner can be over 1 MB, so these do not queue.
+    let (owner_sender, mut owners) = mpsc::channel(1);
+    let feeds: [(_, fn(Change<Bytes>) -> Parsed); 3] = [
+        (NODES, |change| decoded(change).map(Event::Node)),
+        (NAMESPACES, |change| decoded(change).map(Event::Namespace)),
+        (PODS, |change| decoded(change).map(Event::Pod)),
+    ];
+    for (path, parse) in feeds {
+        watches.spawn(follow(api.clone(), Feed::Objects(path), object_sender.clone(), parse, metrics.clone()));
+    }
+    for kind in settings.engines.owner_kinds() {
+        let (feed, wrap) = (Feed::CustomChanges(owners_path(kind, None)), move |change| Ok(Event::Owner(kind, change)));
+        watches.spawn(follow(api.clone(), feed, owner_sender.clone(), wrap, metrics.clone()));
+    }
+
+    let (mut driver, mut stop) = (Driver::new(api, settings, Policy::Wait), pin!(stop));
+    let publish = |report| reports::publish(report, &metrics);
+    metrics.is_leader.set(1);
+    loop {
+        let first: Option<Parsed> = tokio::select! {
+            () = &mut stop => break,
+            Some(change) = objects.recv() => Some(change),
+            Some(change) = owners.recv() => Some(change),
+            () = driver.wait(Instant::now() + GAUGES_EVERY) => {
+                driver.gather().await;
+                None
+            }
+        };
+        for change in first.into_iter().chain(std::iter::from_fn(|| objects.try_recv().ok())) {
+            match change {
+                Ok(event) => driver.handle(event),
+                Err(error) => metrics.error(Operation::Parse, &error),
+            }
+        }
+        driver.turn(publish);
+        reports::publish_gauges(&driver.core, &metrics, Instant::now());
+    }
+
+    drop(watches);
+    driver.handle(Event::Stopping);
+    let flush = async {
+        loop {
+            driver.turn(publish);
+            if driver.core.can_stop() {
+                break;
+            }
+            driver.wait(Instant::now() + STOP_PATIENCE).await;
+        }
+    };
+    let _ = timeout(STOP_PATIENCE, flush).await;
+    for effect in driver.core.stop() {
+        if let Effect::Report(report) = effect {
+            publish(report);
+        }
+    }
+    metrics.clear_janitor_gauges();
+}
+
+/// Records the pods that have ended and takes our finalizer off all, without waiting for kubelets or engines. It stops
+/// at the first error of `report`, before any pod that the report was about is released.
+pub async fn let_go<E>(
+    api: Api,
+    settings: Arc<Settings>,
+    pods: Vec<Tracked>,
+    mark: bool,
+    mut report: impl FnMut(Report) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut driver = Driver::new(api, settings, Policy::LetGo { mark });
+    pods.into_iter().for_each(|pod| driver.handle(Event::Chosen(Box::new(pod))));
+    loop {
+        let mut result = Ok(());
+        // Requests start only at the next await, on this same thread.
+        driver.turn(|it| result = std::mem::replace(&mut result, Ok(())).and_then(|()| report(it)));
+        if result.is_err() || !driver.core.has_pods() {
+            return result;
+        }
+        driver.wait(Instant::now() + GAUGES_EVERY).await;
+    }
+}

@@ -1,0 +1,89 @@
+//! The outcomes, and an ending: an outcome with its reason.
+
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(ascii_case_insensitive)]
+pub enum Outcome {
+    Succeeded,
+    Failed,
+    Preempted,
+    #[default]
+    Aborted,
+}
+
+impl Outcome {
+    /// Whether the work came to a result of its own, which its engine may still want to read.
+    pub fn has_own_result(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
+pub struct Counts {
+    pub succeeded: usize,
+    pub failed: usize,
+    pub preempted: usize,
+    pub aborted: usize,
+}
+
+impl Counts {
+    pub fn add(&mut self, outcome: Outcome) {
+        *match outcome {
+            Outcome::Succeeded => &mut self.succeeded,
+            Outcome::Failed => &mut self.failed,
+            Outcome::Preempted => &mut self.preempted,
+            Outcome::Aborted => &mut self.aborted,
+        } += 1;
+    }
+}
+
+impl FromIterator<Outcome> for Counts {
+    fn from_iter<T: IntoIterator<Item = Outcome>>(outcomes: T) -> Self {
+        let mut counts = Self::default();
+        outcomes.into_iter().for_each(|outcome| counts.add(outcome));
+        counts
+    }
+}
+
+/// The reasons that podledger gives where Kubernetes gives none.
+pub mod reason {
+    pub const COMPLETED: &str = "Completed";
+    pub const ERROR: &str = "Error";
+    pub const STORAGE_LIMIT: &str = "StorageLimit";
+    pub const TASK_ERROR: &str = "TaskError";
+    pub const NODE_LOST: &str = "NodeLost";
+    pub const NODE_REMOVAL: &str = "NodeRemoval";
+    pub const DELETED: &str = "Deleted";
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub reason: CompactString,
+    pub message: Option<Arc<str>>,
+    /// No kubelet confirmed this ending, so it holds only if the pod as seen is still the live one.
+    pub is_presumed: bool,
+}
