@@ -24,7 +24,7 @@ impl Installation {
     pub async fn find(api: &Api, namespace: Option<&str>) -> Result<Option<Self>> {
         let mut all = Vec::new();
         list::for_each(api, Call::get(ROLES).accept(METADATA_LIST), |role: wire::Object| {
-            all.extend(Self::of(&role.metadata))
+            all.extend(Self::of(&role.metadata));
         })
         .await?;
         Ok(all.into_iter().find(|it| namespace.is_none_or(|namespace| it.settings.namespace == namespace)))

@@ -96,7 +96,7 @@ pub async fn look_up(api: &Api, pods: &mut [Tracked]) {
     while let Some((reply, owner, mut pods)) = replies.next().await {
         let judged = reply.and_then(|text| {
             owner.judge(text.as_deref(), &mut |judge| {
-                pods.iter_mut().for_each(|pod| pod.verdict = judge(&mut pod.identity))
+                pods.iter_mut().for_each(|pod| pod.verdict = judge(&mut pod.identity));
             })
         });
         if judged.is_err() {

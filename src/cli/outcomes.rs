@@ -17,9 +17,8 @@ use super::{
     session::Session,
 };
 use crate::{
-    ledger::{Record, keep_earliest, read},
+    ledger::{Origin, Record, keep_earliest, read},
     outcome::Outcome,
-    pod::Uid,
     text,
     values::duration,
 };
@@ -133,7 +132,7 @@ struct Sheet {
     columns: Vec<Column>,
     rows: Vec<Row>,
     /// Every record that was read, with the offset of its row if it has one.
-    origins: Vec<((Uid, Timestamp), Option<u64>)>,
+    origins: Vec<(Origin, Option<u64>)>,
     spool: BufWriter<SpooledTempFile>,
 }
 
@@ -188,7 +187,7 @@ impl Sheet {
                 out.write_all(with_header.split_inclusive(|byte| *byte == b'\n').next().unwrap_or_default())?;
             }
             Format::Table | Format::Wide => {
-                writeln!(out, "{}", self.columns.iter().map(|(title, _)| *title).collect::<Vec<_>>().join("\t"))?
+                writeln!(out, "{}", self.columns.iter().map(|(title, _)| *title).collect::<Vec<_>>().join("\t"))?;
             }
         }
         self.rows.sort_unstable();

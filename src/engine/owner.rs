@@ -2,7 +2,7 @@
 
 use compact_str::CompactString;
 
-use super::seam::{Identity, Judge, Owner, OwnerKind, Verdict};
+use super::seam::{Identity, Owner, OwnerKind, Verdict, WithJudge};
 use crate::{
     cluster::{Api, ApiError, Call, api::METADATA, collection, found},
     pod::Uid,
@@ -56,7 +56,7 @@ impl OwnerRef {
     }
 
     /// Lends out a judge for what `read` returned, and says whether the owner still exists.
-    pub fn judge(&self, text: Option<&[u8]>, with_judge: &mut dyn FnMut(Judge)) -> Result<bool, ApiError> {
+    pub fn judge(&self, text: Option<&[u8]>, with_judge: WithJudge) -> Result<bool, ApiError> {
         let owner = text.map(serde_json::from_slice::<Owner>).transpose().map_err(ApiError::unreadable)?;
         match owner {
             Some(owner) if owner.metadata.name != self.name => Err(ApiError::unreadable("it is about another object")),

@@ -90,8 +90,10 @@ pub struct OwnerKind {
     pub plural: &'static str,
     pub kind: &'static str,
     /// Parses an owner once, and lends out a judge for any number of its pods.
-    pub read: fn(&Owner, &mut dyn FnMut(Judge)),
+    pub read: fn(&Owner, WithJudge),
 }
+
+pub type WithJudge<'a> = &'a mut dyn FnMut(Judge);
 
 /// Says whether the owner still needs a pod, and fills in what the pod's own name and labels did not tell.
 pub type Judge<'a> = &'a dyn Fn(&mut Identity) -> Verdict;

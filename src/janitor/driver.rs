@@ -40,6 +40,7 @@ const SHARE_OF_LATENCY: u32 = 4;
 const LONGEST_GATHERING: Duration = Duration::from_millis(20);
 
 type Parsed = Result<Event, prost::DecodeError>;
+type Parser = fn(Change<Bytes>) -> Parsed;
 
 struct Driver {
     api: Api,
@@ -74,7 +75,7 @@ impl Driver {
         for effect in self.core.poll(now(&self.api)) {
             match effect {
                 Effect::Send(request, patience) => {
-                    drop(self.replies.spawn(calls::call(self.api.for_one_try(patience), request)))
+                    drop(self.replies.spawn(calls::call(self.api.for_one_try(patience), request)));
                 }
                 Effect::Report(it) => report(it),
             }
@@ -107,7 +108,7 @@ pub async fn run(api: Api, settings: Arc<Settings>, metrics: Metrics, stop: impl
     let (object_sender, mut objects) = mpsc::channel(QUEUED_CHANGES);
     // An owner can be over 1 MB, so these do not queue.
     let (owner_sender, mut owners) = mpsc::channel(1);
-    let feeds: [(_, fn(Change<Bytes>) -> Parsed); 3] = [
+    let feeds: [(_, Parser); 3] = [
         (NODES, |change| decoded(change).map(Event::Node)),
         (NAMESPACES, |change| decoded(change).map(Event::Namespace)),
         (PODS, |change| decoded(change).map(Event::Pod)),

@@ -50,7 +50,7 @@ pub fn publish(report: Report, metrics: &Metrics) {
             tracing::info!(namespace = %series.namespace, run = %series.stem, ?limit, "pruned {what}");
         }
         Report::Entered(pod, phase) => {
-            tracing::debug!(namespace = &*pod.namespace, pod = &*pod.name, phase, "new phase")
+            tracing::debug!(namespace = &*pod.namespace, pod = &*pod.name, phase, "new phase");
         }
         // The janitor never gives up.
         Report::GaveUp(..) => {}

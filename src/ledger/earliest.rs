@@ -2,14 +2,29 @@
 
 use jiff::Timestamp;
 
+use super::record::Record;
 use crate::pod::Uid;
 
-/// Leaves one item for each pod, in no useful order. `key` gives an item's pod and when it was recorded.
-pub fn keep_earliest<T>(items: &mut Vec<T>, key: impl Fn(&T) -> (Uid, Timestamp)) {
-    // The sort is stable, so of two records from the same second every reader keeps the one that it read first.
-    items.sort_by_key(&key);
+/// What tells apart two records of one pod. The least one is shown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    uid: Uid,
+    pub recorded_at: Timestamp,
+    /// Times are in whole seconds. Within one, a record that saw the exit knows more.
+    lacks_exit: bool,
+}
+
+impl Record {
+    pub fn origin(&self) -> Origin {
+        Origin { uid: self.pod_uid(), recorded_at: self.recorded_at, lacks_exit: self.exit_code.is_none() }
+    }
+}
+
+/// Leaves one item for each pod, in no useful order.
+pub fn keep_earliest<T>(items: &mut Vec<T>, origin: impl Fn(&T) -> Origin) {
+    items.sort_by_cached_key(&origin);
     // A UID that was spoilt by hand reads as nil, and such records are no copies of each other.
-    items.dedup_by(|later, earlier| key(later).0 == key(earlier).0 && !key(later).0.is_nil());
+    items.dedup_by(|later, earlier| origin(later).uid == origin(earlier).uid && !origin(later).uid.is_nil());
 }
 
 #[cfg(test)]
@@ -18,8 +33,23 @@ mod tests {
 
     #[test]
     fn each_pod_keeps_its_earliest_record_and_spoilt_ones_all_stay() {
-        let mut records = vec![(1, 9, 'a'), (2, 5, 'b'), (1, 3, 'c'), (2, 5, 'd'), (0, 1, 'e'), (0, 1, 'f')];
-        keep_earliest(&mut records, |&(uid, second, _)| (Uid::from_u128(uid), Timestamp::from_second(second).unwrap()));
-        assert_eq!(records.iter().map(|record| record.2).collect::<String>(), "efcb");
+        let record = |(uid, second, exit_code, pod): (_, _, _, &str)| Record {
+            uid: Uid::from_u128(uid).to_string(),
+            recorded_at: Timestamp::from_second(second).unwrap(),
+            pod: pod.into(),
+            exit_code,
+            ..Record::default()
+        };
+        let rows = [
+            (1, 9, Some(0), "a"),
+            (2, 5, None, "b"),
+            (1, 3, None, "c"),
+            (2, 5, Some(0), "d"),
+            (0, 1, None, "e"),
+            (0, 1, None, "f"),
+        ];
+        let mut records = rows.map(record).to_vec();
+        keep_earliest(&mut records, Record::origin);
+        assert_eq!(records.into_iter().map(|record| record.pod).collect::<String>(), "efcd");
     }
 }

@@ -11,7 +11,7 @@ mod series;
 pub mod store;
 
 pub use self::{
-    earliest::keep_earliest,
+    earliest::{Origin, keep_earliest},
     page::{Page, PageHead},
     record::Record,
     series::{Series, path},

@@ -74,11 +74,6 @@ impl Record {
         self.uid.parse().unwrap_or_default()
     }
 
-    /// What tells apart two records of one pod.
-    pub fn origin(&self) -> (Uid, Timestamp) {
-        (self.pod_uid(), self.recorded_at)
-    }
-
     /// The best that is known of when the work stopped.
     pub fn ended_at(&self) -> Timestamp {
         self.finished_at.or(self.deleted_at).unwrap_or(self.recorded_at)

@@ -70,7 +70,7 @@ pub enum Freshness {
     Assumed,
     /// A live read has shown that it is.
     Confirmed,
-    /// A conflict has shown that it is not.
+    /// A conflict or a broken watch has cast doubt on it.
     Stale,
 }
 
@@ -152,7 +152,7 @@ impl Tracked {
 
     pub fn update(&mut self, pod: &wire::Pod, settings: &Settings) {
         let view = PodView::of(pod);
-        if view.version != self.view.version {
+        if view.version != self.view.version || self.freshness == Freshness::Stale {
             self.freshness = Freshness::Assumed;
         }
         self.view = view;

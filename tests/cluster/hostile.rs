@@ -71,7 +71,7 @@ fn nothing_that_a_pods_author_writes_skips_a_record_or_spoils_another() {
         10
     );
 
-    // Taking the marks off a released pod, gets it a second record only in another run, and readers show one.
+    // Taking the marks off a released pod gets it a second record only in another run, and readers show one.
     server.process.kill();
     pods[3].edit(&json!({"labels": {"podledger.io/outcome": null}}));
     pods[4].edit(&json!({"labels": {"podledger.io/run": "elsewhere"}}));

@@ -112,9 +112,9 @@ proptest! {
         let review = request("UPDATE", &written);
         let (live, after) = (&review["request"]["oldObject"], admitted(&review));
         // No damage gives the write the live pod's finalizers, so it is a finalizer write whenever it is of this pod.
-        let uid = &written["metadata"]["uid"];
-        let is_well_formed = written["metadata"].is_object() && serde_json::from_str::<wire::Meta>(&written["metadata"].to_string()).is_ok();
-        if is_well_formed && (uid.is_null() || *uid == "" || *uid == live["metadata"]["uid"]) {
+        let meta = serde_json::from_str::<wire::Meta>(&written["metadata"].to_string()).ok();
+        let is_this_pod = |meta: wire::Meta| meta.uid.is_empty() || meta.uid == text(&live["metadata"]["uid"]);
+        if meta.is_some_and(is_this_pod) {
             let after = after.expect("a well-formed write was refused");
             prop_assert_eq!((&after["metadata"], &after["spec"]), (&live["metadata"], &live["spec"]));
         } else {

@@ -11,7 +11,7 @@ fn files_with(directory: &Path, words: &[&str]) -> Vec<String> {
             continue;
         }
         let text = fs::read_to_string(&path).unwrap().to_lowercase();
-        let code = text.split("#[cfg(test)]").next().unwrap();
+        let code = text.split("[cfg(test)]").next().unwrap();
         files.extend(words.iter().any(|word| code.contains(&word.to_lowercase())).then(|| path.display().to_string()));
     }
     files.sort();

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
+    time::Duration,
 };
 
 use podledger::{
@@ -69,6 +70,7 @@ pub struct Workflow {
 #[derive(Clone)]
 pub struct Page {
     pub version: u64,
+    pub created: Duration,
     pub written_at: i64,
     pub records: Vec<Rc<Record>>,
 }

@@ -2,6 +2,7 @@
 //! guarantees at each step. A seed fixes a whole world, so it replays any failure.
 
 #![cfg(test)]
+#![expect(clippy::unchecked_time_subtraction, reason = "a time that runs backwards is a fault in the model")]
 
 mod cluster;
 mod objects;
@@ -48,7 +49,7 @@ fn the_guarantees_hold_for_a_million_pods() {
         }
     };
     thread::scope(|scope| {
-        (0..thread::available_parallelism().map_or(1, NonZero::get)).for_each(|_| drop(scope.spawn(work)))
+        (0..thread::available_parallelism().map_or(1, NonZero::get)).for_each(|_| drop(scope.spawn(work)));
     });
     if let Some(seed) = failed.into_inner().unwrap().into_iter().min() {
         panic!("a rule was broken. Replay it with: SIMULATION_SEED={seed} cargo test --test simulation million");

@@ -25,7 +25,7 @@ const MAX_IN_FLIGHT: usize = 256 + 12 + 8 + 4 + 4 + 1;
 /// Without faults a pod goes this soon: a batch's delay, and the seconds at which pods are looked at. It is well
 /// under the core's periodic pass, which would otherwise hide a missed wake-up.
 const PROMPT: Duration = Duration::from_secs(3);
-const ALERT_AFTER: Duration = Duration::from_secs(120);
+const ALERT_AFTER: Duration = Duration::from_mins(2);
 /// How long after a list a page may be created, with the time that the list's reply can take.
 const TRUST: Duration = Duration::from_secs(20 + 30);
 const KUBELET_PATIENCE: i64 = 30;
@@ -135,11 +135,7 @@ impl World {
             // Its node could not be read, or the pod was gone before the node was known to be.
             (Plot::LoseNode, Aborted) => !is_calm || is_loose,
             // It vanished while no janitor watched, and was recorded as last seen.
-            (_, Aborted) => {
-                !is_calm
-                    && (is_loose || life.was_shaken || self.processes.len() > 1)
-                    && !self.cluster.pods.contains_key(&id)
-            }
+            (_, Aborted) => !is_calm && (is_loose || life.was_shaken) && !self.cluster.pods.contains_key(&id),
             _ => false,
         }
     }

@@ -189,10 +189,11 @@ impl World {
             }
             Request::ListPages(series) => {
                 // The cache does not have the pages of the last moment yet.
-                let cached = cluster.revision.saturating_sub(self.random.u64(..3));
-                let heads = pages(series).map(|(number, page)| head(*number, page));
-                let mut heads: Vec<_> = heads.collect();
-                heads.pop_if(|last| last.version > cached);
+                let cached = self.time.saturating_sub(Duration::from_millis(self.random.u64(..500)));
+                let heads = pages(series)
+                    .filter(|(_, page)| page.created < cached)
+                    .map(|(number, page)| head(*number, page))
+                    .collect();
                 ledger(series, LedgerReply::Listed(heads))
             }
             Request::ReadPages(series, numbers) => {
@@ -262,6 +263,7 @@ impl World {
 
     fn write_page(&mut self, call: &Call, series: &Series, write: &PageWrite) -> Result<PageVersion, ApiError> {
         let existing = self.cluster.pages.get(series).and_then(|pages| pages.get(&write.number));
+        let created = existing.map_or(self.time, |page| page.created);
         let mut records = match (existing, &write.base) {
             (None, None) if series.namespace == NAMESPACES[DOOMED] && self.cluster.doomed_at.is_some() => {
                 let status =
@@ -282,7 +284,7 @@ impl World {
             records.push(Rc::new(record.clone()));
         }
         assert!(records.len() <= self.settings.ledger.page_records.into(), "a page is too large");
-        let page = Page { version: self.cluster.next_revision(), written_at: self.second(), records };
+        let page = Page { version: self.cluster.next_revision(), written_at: self.second(), created, records };
         let version = version_of(&page);
         self.cluster.pages.entry(series.clone()).or_default().insert(write.number, page);
         Ok(version)

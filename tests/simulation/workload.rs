@@ -52,6 +52,7 @@ pub enum Plot {
     LoseNode,
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Life {
     pub manifest: wire::Pod,
     pub namespace: usize,

@@ -92,8 +92,8 @@ pub async fn run(session: &Session, limit: usize, format: Format, out: &mut dyn 
     }
     output::warn_of(&gaps);
     keep_earliest(&mut records, |(origin, ..)| *origin);
-    for ((_, recorded_at), namespace, run, workflow, outcome) in records {
-        note(namespace, run.as_deref(), recorded_at, &|line| {
+    for (origin, namespace, run, workflow, outcome) in records {
+        note(namespace, run.as_deref(), origin.recorded_at, &|line| {
             line.counts.add(outcome);
             line.workflow = line.workflow.take().or_else(|| workflow.as_deref().map(Into::into));
         });

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 
 use super::{naming, saved::Nodes, task::Task, tree::Tree};
 use crate::{
-    engine::seam::{Judge, Owner, Verdict},
+    engine::seam::{Owner, Verdict, WithJudge},
     text,
 };
 
@@ -22,7 +22,7 @@ fn lenient<'a, T: Default + Deserialize<'a>>(raw: Option<&'a RawValue>) -> T {
     raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
 }
 
-pub fn read(workflow: &Owner, with_judge: &mut dyn FnMut(Judge)) {
+pub fn read(workflow: &Owner, with_judge: WithJudge) {
     let status: Status = lenient(workflow.status);
     let nodes: Nodes = lenient(status.nodes);
     let tree = Tree::new(&workflow.metadata.name, &nodes);

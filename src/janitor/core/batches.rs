@@ -102,8 +102,8 @@ impl Batches {
                 self.turns[lane].remove(&(at, series.clone()));
             }
             if let Some((lane, at)) = turn {
- self.turns[lane].insert((at, series.clone()));
-}
+                self.turns[lane].insert((at, series.clone()));
+            }
         }
         if run.stage == Stage::Gathering && run.due.is_none() {
             self.runs.remove(series);

@@ -35,7 +35,9 @@ impl Census {
     pub fn note(&mut self, entry: &mut Entry, phase: &Phase, now: Instant) -> bool {
         let (state, uid) = (state_of(entry, phase), entry.pod.reference.uid);
         let previous = entry.state.replace(state);
-        if let Some(previous) = previous { self.counts[previous as usize] -= 1; }
+        if let Some(previous) = previous {
+            self.counts[previous as usize] -= 1;
+        }
         self.counts[state as usize] += 1;
 
         // A deleted pod that waits for a read may have only its engine's finalizer left, and that is ours to remove.
@@ -51,9 +53,13 @@ impl Census {
     }
 
     pub fn forget(&mut self, entry: &Entry) {
-if let Some(state) = entry.state { self.counts[state as usize] -= 1; }
-if let Some(since) = entry.blocked_since { self.blocked.remove(&(since, entry.pod.reference.uid)); }
-}
+        if let Some(state) = entry.state {
+            self.counts[state as usize] -= 1;
+        }
+        if let Some(since) = entry.blocked_since {
+            self.blocked.remove(&(since, entry.pod.reference.uid));
+        }
+    }
 
     pub fn count(&self, state: PodState) -> i64 {
         self.counts[state as usize]

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     cluster::watch::Change,
-    lifecycle::{Duty, Tracked, released_as},
+    lifecycle::{Duty, Freshness, Tracked, released_as},
     names::{FINALIZER, label},
     pod::{Uid, wire},
 };
@@ -28,6 +28,7 @@ pub fn take_in(change: &Change<Box<wire::Pod>>, feed: &Feed, pods: &mut Pods, cx
 
 /// A broken watch may hide a restore of etcd, which takes records with it. So the ledger is asked again.
 fn doubt(entry: &mut Entry, cx: &Context) {
+    entry.pod.freshness = Freshness::Stale;
     if !entry.is_settled() && entry.pod.ending.is_some() && !is_past_retention(&entry.pod, cx) {
         entry.pod.recorded = None;
     }

@@ -223,7 +223,9 @@ impl Core {
             Phase::Stopping { until } | Phase::Held { until: Some(until) } => wakes_at = before_next_pass(until, now),
             Phase::Reading(Lookup::Node) => self.nodes.ask(&entry.pod, now.instant),
             Phase::Reading(Lookup::Owner) => {
-                wakes_at = (!self.owners.ask(&mut entry.pod, now.instant)).then_some(now.instant)
+                if !self.owners.ask(&mut entry.pod, now.instant) {
+                    return self.pods.touch(uid);
+                }
             }
             Phase::Recording(ending) => self.recorder.ask(entry, ending, now.instant),
             Phase::Reading(Lookup::Pod) | Phase::Adopting | Phase::Releasing(_) => {

@@ -7,6 +7,7 @@ mod batches;
 mod census;
 mod context;
 mod feed;
+mod fixtures;
 mod intake;
 mod machine;
 mod namespaces;

@@ -100,7 +100,7 @@ impl Nodes {
             Change::Listed => {
                 let missing = self.by_name.iter().filter(|(_, node)| node.listed_in != self.feed.list_number);
                 for name in missing.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-                    self.set(name, None, NodeState::Unread, pods);
+                    self.set(&name, None, NodeState::Unread, pods);
                 }
                 // Running pods that came first take note of their machines now, before those can go.
                 pods.change_all(|_| {});
@@ -108,13 +108,13 @@ impl Nodes {
             Change::Applied(node) | Change::Deleted(node) => {
                 let view = matches!(change, Change::Applied(_)).then(|| NodeView::of(node));
                 // The watch can be behind a node that has come back under its name, so only a read says "gone".
-                self.set(text::name(&node.metadata.name).unwrap_or_default(), view, NodeState::Unread, pods);
+                self.set(&text::name(&node.metadata.name).unwrap_or_default(), view, NodeState::Unread, pods);
             }
         }
     }
 
-    fn set(&mut self, name: CompactString, view: Option<NodeView>, if_absent: NodeState, pods: &mut Pods) {
-        self.reads.overtake(&name);
+    fn set(&mut self, name: &CompactString, view: Option<NodeView>, if_absent: NodeState, pods: &mut Pods) {
+        self.reads.overtake(name);
         let node = self.by_name.entry(name.clone()).or_default();
         node.set_state(view.as_ref().map_or(if_absent, |view| view.state), pods);
         // Pods share the machine, so an equal one is not replaced.
@@ -123,7 +123,7 @@ impl Nodes {
         }
         node.listed_in = self.feed.list_number;
         if !node.is_used() {
-            self.by_name.remove(&name);
+            self.by_name.remove(name);
         }
     }
 
@@ -156,7 +156,7 @@ impl Nodes {
     ) {
         let waiting = self.by_name.get(&name).into_iter().flat_map(|node| &node.pods);
         match reply {
-            Ok(view) if self.reads.succeed(&name, cx.now.instant) => self.set(name, view, NodeState::Gone, pods),
+            Ok(view) if self.reads.succeed(&name, cx.now.instant) => self.set(&name, view, NodeState::Gone, pods),
             // The watch knows better. If it says that the node was deleted, its pods ask again.
             Ok(_) => waiting.for_each(|uid| pods.touch(*uid)),
             Err(error) => {
@@ -170,5 +170,78 @@ impl Nodes {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::{super::fixtures::*, *};
+
+    struct Bench {
+        nodes: Nodes,
+        pods: Pods,
+        cx: Context,
+    }
+
+    impl Bench {
+        /// The pod's node is being read.
+        fn new() -> Self {
+            let cx = context(&[]);
+            let mut bench = Self { nodes: Nodes::new(cx.now.instant), pods: one_pod(&cx), cx };
+            assert_eq!(bench.state(), NodeState::Unread);
+            bench.nodes.ask(pod(&mut bench.pods), bench.cx.now.instant);
+            bench.nodes.send(&mut bench.cx);
+            bench
+        }
+
+        fn state(&mut self) -> NodeState {
+            self.nodes.inform(pod(&mut self.pods));
+            pod(&mut self.pods).node
+        }
+
+        fn answer(&mut self, reply: Result<Option<NodeView>, ApiError>) -> NodeState {
+            assert!(matches!(self.cx.take_requests()[..], [Request::ReadNode(_)]));
+            self.nodes.on_read("n".into(), reply, &mut self.pods, &mut self.cx);
+            self.state()
+        }
+
+        fn see(&mut self, change: &Change<Box<wire::Node>>) -> NodeState {
+            self.nodes.on_change(change, &mut self.pods, self.cx.now.instant);
+            self.state()
+        }
+    }
+
+    fn node() -> Box<wire::Node> {
+        Box::new(wire::Node { metadata: wire::Meta { name: "n".into(), ..<_>::default() }, ..<_>::default() })
+    }
+
+    #[test]
+    fn only_a_read_says_that_a_node_is_gone_and_a_lost_watch_says_nothing() {
+        let mut bench = Bench::new();
+        assert_eq!(bench.answer(Ok(None)), NodeState::Gone);
+        let changes =
+            [Change::Applied(node()), Change::Deleted(node()), Change::Applied(node()), Change::Listed, Change::Lost];
+        let [present, unread] = [NodeState::Present, NodeState::Unread];
+        assert_eq!(changes.map(|change| bench.see(&change)), [present, unread, present, present, unread]);
+    }
+
+    #[test]
+    fn a_reply_that_the_watch_has_overtaken_does_not_bring_a_node_back() {
+        let mut bench = Bench::new();
+        bench.see(&Change::Deleted(node()));
+        assert_eq!(bench.answer(Ok(Some(NodeView::of(&node())))), NodeState::Unread);
+    }
+
+    #[test]
+    fn a_node_is_unreadable_only_after_seconds_of_failures_and_is_tried_again_at_the_next_pass() {
+        let mut bench = Bench::new();
+        assert_eq!(bench.answer(Err(refusal())), NodeState::Unread);
+        bench.cx.pass(Duration::from_secs(3));
+        bench.nodes.send(&mut bench.cx);
+        assert_eq!(bench.answer(Err(refusal())), NodeState::Unreadable);
+        bench.nodes.refresh(&mut bench.pods);
+        assert_eq!(bench.state(), NodeState::Unread);
     }
 }

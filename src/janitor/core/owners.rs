@@ -197,3 +197,74 @@ impl Owners {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::{super::fixtures::*, *};
+
+    struct Bench {
+        owners: Owners,
+        owner: OwnerRef,
+        pods: Pods,
+        cx: Context,
+    }
+
+    impl Bench {
+        fn new() -> Self {
+            let (cx, mut owners) = (context(&[]), Owners::default());
+            let mut pods = one_pod(&cx);
+            owners.add(pod(&mut pods));
+            Self { owner: pod(&mut pods).owner().unwrap(), owners, pods, cx }
+        }
+
+        fn read(&mut self, reply: Result<Option<Bytes>, ApiError>) -> Verdict {
+            self.owners.ask(pod(&mut self.pods), self.cx.now.instant);
+            self.owners.send(&self.pods, &mut self.cx);
+            assert!(matches!(self.cx.take_requests()[..], [Request::ReadOwner(_)]));
+            self.owners.on_read(&self.owner, reply, &mut self.pods, &mut self.cx);
+            self.cx.pass(Duration::from_secs(2));
+            pod(&mut self.pods).verdict
+        }
+
+        fn see(&mut self, change: &Change<Bytes>) -> Verdict {
+            self.owners.on_change(self.owner.kind, change, &mut self.pods, &mut self.cx);
+            pod(&mut self.pods).verdict
+        }
+
+        fn refresh(&mut self) -> Verdict {
+            self.owners.refresh(&mut self.pods);
+            pod(&mut self.pods).verdict
+        }
+    }
+
+    fn workflow(uid: Uid) -> Bytes {
+        json!({"metadata": {"namespace": "team", "name": "run", "uid": uid}}).to_string().into()
+    }
+
+    #[test]
+    fn neither_a_failure_nor_junk_is_an_answer_and_a_namesake_means_that_the_owner_is_gone() {
+        let mut bench = Bench::new();
+        let replies = [
+            Err(refusal()),
+            Ok(Some("<html>".into())),
+            Ok(Some(r#"{"metadata":{}}"#.into())),
+            Ok(Some(workflow(UID))),
+            Ok(Some(workflow(Uid::max()))),
+        ];
+        let expected = [Verdict::Unread, Verdict::Unread, Verdict::Unreadable, Verdict::Needed, Verdict::Over];
+        assert_eq!(replies.map(|reply| bench.read(reply)), expected);
+    }
+
+    #[test]
+    fn what_a_read_showed_is_kept_only_while_the_watch_is_up() {
+        let mut bench = Bench::new();
+        bench.see(&Change::Listed);
+        bench.read(Ok(Some(workflow(UID))));
+        assert_eq!((bench.refresh(), bench.see(&Change::Lost)), (Verdict::Needed, Verdict::Unread));
+        assert_eq!((bench.read(Ok(Some(workflow(UID)))), bench.refresh()), (Verdict::Needed, Verdict::Unread));
+    }
+}

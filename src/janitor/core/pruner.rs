@@ -56,10 +56,6 @@ impl Pruner {
     }
 
     pub fn send(&mut self, cx: &mut Context) {
-        if self.next_due().is_some_and(|due| due <= cx.now.instant) {
-            self.next_pass = None;
-            cx.send(Request::ListAllPages, self.failures);
-        }
         let mut room = PARALLEL_DELETES - self.in_flight.values().sum::<usize>();
         let mut finished = Vec::new();
         for (series, pruning) in &mut self.plan {
@@ -76,7 +72,13 @@ impl Pruner {
                 break;
             }
         }
-        finished.iter().for_each(|series| drop(self.plan.remove(series)));
+        for series in finished {
+            self.plan.remove(&series);
+        }
+        if self.next_due().is_some_and(|due| due <= cx.now.instant) {
+            self.next_pass = None;
+            cx.send(Request::ListAllPages, self.failures);
+        }
     }
 
     pub fn on_listed(&mut self, reply: Result<Heads, ApiError>, pods: &Pods, cx: &mut Context) {
@@ -119,5 +121,59 @@ impl Pruner {
         if !error.is_conflict() {
             cx.report(Report::Failed(Operation::Prune, Subject::Run(series), error));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::{super::fixtures::*, *};
+    use crate::ledger::PageHead;
+
+    /// A pruner that has just found six pages that are long past the retention.
+    fn planned(pods: &Pods, cx: &mut Context) -> Pruner {
+        let mut pruner = Pruner::new(cx.now.instant);
+        pruner.send(cx);
+        assert!(matches!(cx.take_requests()[..], [Request::ListAllPages]));
+        let pages = (0..6).map(|number| PageHead { number, version: 1, bytes: 1, written_at: Timestamp::UNIX_EPOCH });
+        pruner.on_listed(Ok([(series(), pages.collect())].into()), pods, cx);
+        pruner
+    }
+
+    /// The pages of each round of deletions, all of which get this reply.
+    fn rounds(pruner: &mut Pruner, reply: &Result<(), ApiError>, cx: &mut Context) -> Vec<Vec<u32>> {
+        let number =
+            |request| if let Request::DeletePage(_, page) = request { page.number } else { panic!("{request:?}") };
+        let round = || {
+            pruner.send(cx);
+            let pages: Vec<_> = cx.take_requests().into_iter().map(number).collect();
+            for _ in &pages {
+                pruner.on_deleted(series(), reply.clone(), cx);
+            }
+            (!pages.is_empty()).then_some(pages)
+        };
+        std::iter::from_fn(round).collect()
+    }
+
+    #[test]
+    fn a_run_goes_oldest_first_and_its_last_page_only_once_the_others_have() {
+        let (pods, cx) = (Pods::default(), &mut context(&[]));
+        assert_eq!(rounds(&mut planned(&pods, cx), &Ok(()), cx), [vec![0, 1, 2, 3], vec![4], vec![5]]);
+        assert_eq!(rounds(&mut planned(&pods, cx), &Err(refusal()), cx), [vec![0, 1, 2, 3]]);
+    }
+
+    #[test]
+    fn a_pod_that_turns_up_after_the_plan_saves_its_run_or_its_page() {
+        let cx = &mut context(&[]);
+        let mut pods = one_pod(cx);
+        let mut pruner = planned(&Pods::default(), cx);
+        pruner.spare(pods.get(UID).unwrap());
+        assert!(rounds(&mut pruner, &Ok(()), cx).is_empty());
+
+        let mut pruner = planned(&pods, cx);
+        pods.change(UID).unwrap().page = Some(1);
+        pruner.spare(pods.get(UID).unwrap());
+        assert_eq!(rounds(&mut pruner, &Ok(()), cx).concat(), [0, 2, 3, 4]);
     }
 }

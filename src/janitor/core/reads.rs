@@ -14,7 +14,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 const LONGEST_EARLY_BACKOFF: Duration = Duration::from_secs(1);
 
 pub struct Reads<Key> {
-    reads: BTreeMap<Key, Read>,
+    pending: BTreeMap<Key, Read>,
     /// Those that are not in flight, by when they are to be sent.
     due: BTreeSet<(Instant, Key)>,
     in_flight: usize,
@@ -33,46 +33,46 @@ struct Read {
 
 impl<Key: Ord + Clone> Reads<Key> {
     pub fn new(max_in_flight: usize) -> Self {
-        Self { reads: BTreeMap::new(), due: BTreeSet::new(), in_flight: 0, max_in_flight, last_success: None }
+        Self { pending: BTreeMap::new(), due: BTreeSet::new(), in_flight: 0, max_in_flight, last_success: None }
     }
 
     pub fn ask(&mut self, key: &Key, now: Instant) {
         if !self.is_pending(key) {
-            self.reads.insert(key.clone(), Read::default());
+            self.pending.insert(key.clone(), Read::default());
             self.due.insert((now, key.clone()));
         }
     }
 
     pub fn is_pending(&self, key: &Key) -> bool {
-        self.reads.contains_key(key)
+        self.pending.contains_key(key)
     }
 
     pub fn is_unreadable(&self, key: &Key) -> bool {
-        self.reads.get(key).is_some_and(|read| read.is_unreadable)
+        self.pending.get(key).is_some_and(|read| read.is_unreadable)
     }
 
     /// Gives a read that has been failing its whole patience again.
     pub fn start_afresh(&mut self, key: &Key) {
-        self.reads
+        self.pending
             .get_mut(key)
             .into_iter()
             .for_each(|read| *read = Read { is_overtaken: read.is_overtaken, ..Read::default() });
     }
 
     pub fn overtake(&mut self, key: &Key) {
-        self.reads.get_mut(key).into_iter().for_each(|read| read.is_overtaken = true);
+        self.pending.get_mut(key).into_iter().for_each(|read| read.is_overtaken = true);
     }
 
     /// The next read to send, with its failures so far. Those that are no longer wanted are dropped.
     pub fn next(&mut self, now: Instant, is_wanted: impl Fn(&Key) -> bool) -> Option<(Key, u32)> {
         while self.next_due()? <= now {
             let (_, key) = self.due.pop_first()?;
-            if let Some(read) = self.reads.get_mut(&key).filter(|_| is_wanted(&key)) {
+            if let Some(read) = self.pending.get_mut(&key).filter(|_| is_wanted(&key)) {
                 (read.first_sent, read.is_overtaken) = (read.first_sent.or(Some(now)), false);
                 self.in_flight += 1;
                 return Some((key, read.failures));
             }
-            self.reads.remove(&key);
+            self.pending.remove(&key);
         }
         None
     }
@@ -84,14 +84,14 @@ impl<Key: Ord + Clone> Reads<Key> {
     /// Returns whether the reply is newer than every change that was seen.
     pub fn succeed(&mut self, key: &Key, now: Instant) -> bool {
         (self.in_flight, self.last_success) = (self.in_flight - 1, Some(now));
-        self.reads.remove(key).is_some_and(|read| !read.is_overtaken)
+        self.pending.remove(key).is_some_and(|read| !read.is_overtaken)
     }
 
     /// Returns the objects that count as unreadable from now on.
     pub fn fail(&mut self, key: &Key, error: &ApiError, cx: &mut Context) -> Vec<Key> {
         self.in_flight -= 1;
         let now = cx.now.instant;
-        let Some(read) = self.reads.get_mut(key) else { return Vec::new() };
+        let Some(read) = self.pending.get_mut(key) else { return Vec::new() };
         read.failures += 1;
         // Being asked to slow down says nothing about this object.
         if matches!(error, ApiError::Throttled(_)) && read.failures < MAX_TRIES_IN_A_CROWD {
@@ -106,7 +106,7 @@ impl<Key: Ord + Clone> Reads<Key> {
         // If no read of this kind has worked meanwhile, those in the queue need not each find that out.
         let is_kind_down = self.last_success.is_none_or(|at| at < since);
         let affected =
-            self.reads.iter_mut().filter(|(other, read)| !read.is_unreadable && (is_kind_down || *other == key));
+            self.pending.iter_mut().filter(|(other, read)| !read.is_unreadable && (is_kind_down || *other == key));
         affected
             .map(|(key, read)| {
                 read.is_unreadable = true;

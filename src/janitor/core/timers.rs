@@ -13,7 +13,9 @@ impl Timers {
     pub fn set(&mut self, entry: &mut Entry, at: Option<Instant>) {
         let (uid, previous) = (entry.pod.reference.uid, std::mem::replace(&mut entry.wakes_at, at));
         if previous != at {
-            if let Some(previous) = previous { self.0.remove(&(previous, uid)); }
+            if let Some(previous) = previous {
+                self.0.remove(&(previous, uid));
+            }
             self.0.extend(at.map(|at| (at, uid)));
         }
     }
@@ -22,7 +24,9 @@ impl Timers {
         while self.next_due().is_some_and(|at| at <= now)
             && let Some((_, uid)) = self.0.pop_first()
         {
-            if let Some(entry) = pods.change(uid) { entry.wakes_at = None; }
+            if let Some(entry) = pods.change(uid) {
+                entry.wakes_at = None;
+            }
         }
     }
 

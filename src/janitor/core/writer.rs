@@ -222,3 +222,90 @@ impl Writer {
 fn is_lost_race(error: &ApiError) -> bool {
     error.is_conflict() || matches!(error, ApiError::Gone(_))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{super::fixtures::*, *};
+
+    struct Bench {
+        writer: Writer,
+        now: Instant,
+    }
+
+    fn records(uids: std::ops::Range<u128>) -> Vec<Record> {
+        uids.map(|uid| Record { uid: Uid::from_u128(uid).to_string(), ..Record::default() }).collect()
+    }
+
+    fn version(record_count: usize) -> PageVersion {
+        PageVersion { version: 7, record_count, text: <_>::default() }
+    }
+
+    fn page(number: u32, records: Vec<Record>) -> LedgerReply {
+        LedgerReply::Read(vec![(number, Some(StoredPage { page: version(records.len()), records }))])
+    }
+
+    impl Bench {
+        /// It has just filled page 0 with the pods up to 16, and has the next pod to write.
+        fn new() -> Self {
+            let mut bench = Self { writer: Writer::default(), now: Instant::now() };
+            bench.writer.begin(records(0..16));
+            bench.step("list", Ok(LedgerReply::Listed(vec![])));
+            assert_eq!(bench.step("create 0", Ok(LedgerReply::Written(version(16)))), [true; 16]);
+            bench.writer.begin(records(16..17));
+            bench
+        }
+
+        fn request(&mut self) -> String {
+            match self.writer.request(&series(), 64, self.now) {
+                Request::ReadPages(_, numbers) => format!("read {numbers:?}"),
+                Request::WritePage(_, write) => {
+                    format!("{} {}", if write.base.is_some() { "append" } else { "create" }, write.number)
+                }
+                _ => "list".into(),
+            }
+        }
+
+        /// Returns, for each receipt, whether this writer stored the record.
+        #[track_caller]
+        fn step(&mut self, expected: &str, reply: Result<LedgerReply, ApiError>) -> Vec<bool> {
+            assert_eq!(self.request(), expected);
+            self.writer.on_reply(reply, self.now).iter().flatten().map(|receipt| receipt.is_ours).collect()
+        }
+    }
+
+    #[test]
+    fn the_loser_of_a_race_reads_the_page_and_writes_only_what_is_missing() {
+        let mut bench = Bench::new();
+        bench.writer.begin(records(16..18));
+        bench.step("create 1", Err(ApiError::refused(409, "exists")));
+        assert_eq!(bench.step("read [1]", Ok(page(1, records(16..17)))), [false]);
+        assert_eq!(bench.step("append 1", Ok(LedgerReply::Written(version(2)))), [true]);
+    }
+
+    #[test]
+    fn a_write_whose_reply_was_lost_counts_as_ours_when_it_is_found() {
+        let mut bench = Bench::new();
+        bench.step("create 1", Err(ApiError::Timeout));
+        bench.step("create 1", Err(ApiError::refused(409, "exists")));
+        assert_eq!(bench.step("read [1]", Ok(page(1, records(16..17)))), [true]);
+    }
+
+    #[test]
+    fn after_a_lull_a_run_that_was_pruned_begins_at_its_first_page_as_it_does_for_a_new_writer() {
+        let mut bench = Bench::new();
+        bench.now += TRUST_BETWEEN_BATCHES;
+        bench.step("list", Ok(LedgerReply::Listed(vec![])));
+        bench.step("read [0]", Ok(LedgerReply::Read(vec![(0, None)])));
+        bench.step("list", Ok(LedgerReply::Listed(vec![])));
+        assert_eq!(bench.request(), "create 0");
+    }
+
+    #[test]
+    fn an_acknowledgement_from_before_a_doubt_earns_no_receipt() {
+        let mut bench = Bench::new();
+        assert_eq!(bench.request(), "create 1");
+        bench.writer.doubt();
+        assert!(bench.writer.on_reply(Ok(LedgerReply::Written(version(1))), bench.now).unwrap().is_empty());
+        assert_eq!(bench.request(), "list");
+    }
+}
