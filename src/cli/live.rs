@@ -96,11 +96,15 @@ pub async fn look_up(api: &Api, pods: &mut [Tracked]) {
     while let Some((reply, owner, mut pods)) = replies.next().await {
         let judged = reply.and_then(|text| {
             owner.judge(text.as_deref(), &mut |judge| {
-                pods.iter_mut().for_each(|pod| pod.verdict = judge(&mut pod.identity));
+                for pod in &mut pods {
+                    pod.verdict = judge(&mut pod.identity);
+                }
             })
         });
         if judged.is_err() {
-            pods.iter_mut().for_each(|pod| pod.verdict = Verdict::Unreadable);
+            for pod in pods {
+                pod.verdict = Verdict::Unreadable;
+            }
         }
     }
 }

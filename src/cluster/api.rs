@@ -132,6 +132,8 @@ impl Source {
         };
         // Only the caller knows whether a write is safe to repeat.
         config.default_retry = false;
+        // Each call has a deadline of its own.
+        config.write_timeout = None;
         let server = config.cluster_url.to_string();
         Ok((config.try_into()?, server))
     }

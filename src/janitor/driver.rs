@@ -8,10 +8,11 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use prost::Message;
 use tokio::{
     sync::mpsc,
-    task::{JoinError, JoinSet},
+    task::JoinSet,
     time::{sleep, sleep_until, timeout},
 };
 
@@ -25,27 +26,34 @@ use crate::{
         Api, NAMESPACES, NODES, PODS,
         watch::{Change, Feed, follow},
     },
-    engine::owners_path,
+    engine::{OwnerKind, owners_path},
     lifecycle::{Policy, Tracked},
     metrics::{Metrics, Operation},
+    pod::wire,
     settings::Settings,
 };
 
 const STOP_PATIENCE: Duration = Duration::from_millis(500);
 const GAUGES_EVERY: Duration = Duration::from_secs(1);
 const QUEUED_CHANGES: usize = 32;
-/// In a backlog, replies are left to pile up for this share of a request's latency, and at most for so long. The API
-/// server still has the rest of the window to work on.
-const SHARE_OF_LATENCY: u32 = 4;
-const LONGEST_GATHERING: Duration = Duration::from_millis(20);
+/// In a backlog, replies and changes are left to pile up for this share of a request's latency, and at most for so
+/// long. Taking several in together costs less than waking for each with cold caches.
+const SHARE_OF_LATENCY: u32 = 8;
+const LONGEST_GATHERING: Duration = Duration::from_millis(10);
 
-type Parsed = Result<Event, prost::DecodeError>;
-type Parser = fn(Change<Bytes>) -> Parsed;
+/// A change as its watch delivers it.
+enum Input {
+    Pod(Change<Bytes>),
+    Node(Change<Bytes>),
+    Namespace(Change<Bytes>),
+    Owner(&'static OwnerKind, Change<Bytes>),
+}
 
 struct Driver {
     api: Api,
     core: Core,
-    replies: JoinSet<Reply>,
+    /// These run only while the driver waits for them.
+    replies: FuturesUnordered<LocalBoxFuture<'static, Reply>>,
 }
 
 fn now(api: &Api) -> Now {
@@ -55,27 +63,36 @@ fn now(api: &Api) -> Now {
 impl Driver {
     fn new(api: Api, settings: Arc<Settings>, policy: Policy) -> Self {
         let core = Core::new(settings, policy, RandomState::new().hash_one(()), now(&api));
-        Self { api, core, replies: JoinSet::new() }
+        Self { api, core, replies: FuturesUnordered::new() }
     }
 
     fn handle(&mut self, event: Event) {
         self.core.handle(event, now(&self.api));
     }
 
-    fn handle_reply(&mut self, reply: Result<Reply, JoinError>) {
-        // Going on after a panic would leave that request's pods waiting for ever.
-        self.handle(Event::Reply(reply.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))));
+    fn decode(&self, input: Input) -> Result<Event, prost::DecodeError> {
+        if let Input::Pod(Change::Deleted(object)) = &input
+            && let Some(uid) = wire::uid_of(object.clone()).filter(|uid| self.core.has_recorded(*uid))
+        {
+            return Ok(Event::RecordedPodGone(uid));
+        }
+        match input {
+            Input::Pod(change) => decoded(change).map(Event::Pod),
+            Input::Node(change) => decoded(change).map(Event::Node),
+            Input::Namespace(change) => decoded(change).map(Event::Namespace),
+            Input::Owner(kind, change) => Ok(Event::Owner(kind, change)),
+        }
     }
 
     /// Takes in the replies that have come, and carries out what the core then asks for, in its order.
     fn turn(&mut self, mut report: impl FnMut(Report)) {
-        while let Some(reply) = self.replies.try_join_next() {
-            self.handle_reply(reply);
+        while let Some(reply) = self.replies.next().now_or_never().flatten() {
+            self.handle(Event::Reply(reply));
         }
         for effect in self.core.poll(now(&self.api)) {
             match effect {
                 Effect::Send(request, patience) => {
-                    drop(self.replies.spawn(calls::call(self.api.for_one_try(patience), request)));
+                    self.replies.push(calls::call(self.api.for_one_try(patience), request).boxed_local())
                 }
                 Effect::Report(it) => report(it),
             }
@@ -85,15 +102,8 @@ impl Driver {
     /// Waits for a reply, the core's next timer, or `latest`.
     async fn wait(&mut self, latest: Instant) {
         tokio::select! {
-            Some(reply) = self.replies.join_next() => self.handle_reply(reply),
+            Some(reply) = self.replies.next() => self.handle(Event::Reply(reply)),
             () = sleep_until(self.core.next_wake().min(latest).into()) => {}
-        }
-    }
-
-    /// Sending a few requests together costs less than waking for each reply to send one.
-    async fn gather(&self) {
-        if let Some(latency) = self.core.backlog_latency(Instant::now()) {
-            sleep((latency / SHARE_OF_LATENCY).min(LONGEST_GATHERING)).await;
         }
     }
 }
@@ -108,34 +118,35 @@ pub async fn run(api: Api, settings: Arc<Settings>, metrics: Metrics, stop: impl
     let (object_sender, mut objects) = mpsc::channel(QUEUED_CHANGES);
     // An owner can be over 1 MB, so these do not queue.
     let (owner_sender, mut owners) = mpsc::channel(1);
-    let feeds: [(_, Parser); 3] = [
-        (NODES, |change| decoded(change).map(Event::Node)),
-        (NAMESPACES, |change| decoded(change).map(Event::Namespace)),
-        (PODS, |change| decoded(change).map(Event::Pod)),
-    ];
-    for (path, parse) in feeds {
-        watches.spawn(follow(api.clone(), Feed::Objects(path), object_sender.clone(), parse, metrics.clone()));
+    for (path, wrap) in [(NODES, Input::Node as fn(_) -> _), (NAMESPACES, Input::Namespace), (PODS, Input::Pod)] {
+        watches.spawn(follow(api.clone(), Feed::Objects(path), object_sender.clone(), wrap, metrics.clone()));
     }
     for kind in settings.engines.owner_kinds() {
-        let (feed, wrap) = (Feed::CustomChanges(owners_path(kind, None)), move |change| Ok(Event::Owner(kind, change)));
+        let (feed, wrap) = (Feed::CustomChanges(owners_path(kind, None)), move |change| Input::Owner(kind, change));
         watches.spawn(follow(api.clone(), feed, owner_sender.clone(), wrap, metrics.clone()));
     }
 
     let (mut driver, mut stop) = (Driver::new(api, settings, Policy::Wait), pin!(stop));
     let publish = |report| reports::publish(report, &metrics);
     metrics.is_leader.set(1);
+    let mut is_flooded = false;
     loop {
-        let first: Option<Parsed> = tokio::select! {
+        // A list fills the queue as fast as it is emptied, and must not be slowed down.
+        let gathering = driver.core.backlog_latency().filter(|_| !is_flooded);
+        let first = tokio::select! {
             () = &mut stop => break,
-            Some(change) = objects.recv() => Some(change),
+            Some(change) = objects.recv(), if gathering.is_none() => Some(change),
             Some(change) = owners.recv() => Some(change),
-            () = driver.wait(Instant::now() + GAUGES_EVERY) => {
-                driver.gather().await;
+            () = driver.wait(Instant::now() + gathering.map_or(GAUGES_EVERY, |_| LONGEST_GATHERING)) => {
+                if let Some(latency) = gathering {
+                    sleep((latency / SHARE_OF_LATENCY).min(LONGEST_GATHERING)).await;
+                }
                 None
             }
         };
+        is_flooded = objects.len() >= QUEUED_CHANGES / 2;
         for change in first.into_iter().chain(std::iter::from_fn(|| objects.try_recv().ok())) {
-            match change {
+            match driver.decode(change) {
                 Ok(event) => driver.handle(event),
                 Err(error) => metrics.error(Operation::Parse, &error),
             }
@@ -174,10 +185,12 @@ pub async fn let_go<E>(
     mut report: impl FnMut(Report) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut driver = Driver::new(api, settings, Policy::LetGo { mark });
-    pods.into_iter().for_each(|pod| driver.handle(Event::Chosen(Box::new(pod))));
+    for pod in pods {
+        driver.handle(Event::Chosen(Box::new(pod)));
+    }
     loop {
         let mut result = Ok(());
-        // Requests start only at the next await, on this same thread.
+        // No request starts before the next wait.
         driver.turn(|it| result = std::mem::replace(&mut result, Ok(())).and_then(|()| report(it)));
         if result.is_err() || !driver.core.has_pods() {
             return result;

@@ -26,7 +26,9 @@ pub fn publish(report: Report, metrics: &Metrics) {
             }
         }
         Report::Patched { patch, waited } => {
-            waited.iter().for_each(|waited| metrics.release_seconds.observe(waited.as_secs_f64()));
+            if let Some(waited) = waited {
+                metrics.release_seconds.observe(waited.as_secs_f64());
+            }
             metrics.adopted.inc_by(u64::from(patch == Patch::Adopt));
             metrics.freed_from_engine.inc_by(u64::from(patch.frees_from_engine()));
         }

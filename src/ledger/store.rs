@@ -58,7 +58,9 @@ pub async fn heads(api: &Api, namespace: Option<&str>, selector: &str) -> Result
         }
     })
     .await?;
-    heads.values_mut().for_each(|pages| pages.sort_unstable_by_key(|page| page.number));
+    for pages in heads.values_mut() {
+        pages.sort_unstable_by_key(|page| page.number);
+    }
     Ok(heads)
 }
 

@@ -144,6 +144,21 @@ impl From<Timestamp> for Time {
     }
 }
 
+/// Reads nothing of an object but its UID.
+pub fn uid_of(object: Bytes) -> Option<uuid::Uuid> {
+    #[derive(Message)]
+    struct Identified {
+        #[prost(message, required, tag = "1")]
+        metadata: OnlyUid,
+    }
+    #[derive(Message)]
+    struct OnlyUid {
+        #[prost(bytes = "bytes", tag = "5")]
+        uid: Bytes,
+    }
+    uuid::Uuid::try_parse_ascii(&Identified::decode(object).ok()?.metadata.uid).ok()
+}
+
 /// Kubernetes writes an unset time as the epoch, or as Go's year 1.
 pub fn timestamp(time: Option<Time>) -> Option<Timestamp> {
     Timestamp::from_second(time.filter(|time| time.seconds > 0)?.seconds).ok()

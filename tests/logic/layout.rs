@@ -27,10 +27,14 @@ fn outside_the_engines_only_public_names_mention_flyte() {
 
 #[test]
 fn the_core_has_no_io_clock_or_randomness() {
-    let words =
-        ["async ", "tokio", "tracing", "::now()", ".elapsed()", "HashMap", "HashSet", "RandomState", "Api,", "Api}"];
+    let words = ["async ", "tokio", "tracing", "::now()", ".elapsed()", "HashSet", "RandomState", "Api,", "Api}"];
     for directory in ["src/janitor/core", "src/lifecycle", "src/outcome"] {
         assert_eq!(files_with(directory.as_ref(), &words), [""; 0]);
     }
+    assert_eq!(
+        files_with("src/janitor".as_ref(), &["HashMap"]),
+        ["src/janitor/core/pods.rs"],
+        "only it has a fixed hasher"
+    );
     assert_eq!(files_with("src/janitor".as_ref(), &["tokio"]), ["src/janitor/driver.rs"]);
 }

@@ -8,6 +8,7 @@ use podledger::{
     cluster::{ApiError, watch::Change},
     janitor::core::{Core, Effect, Event, Now, Reply, Report, Written},
     lifecycle::{Policy, Tracked},
+    pod::Uid,
 };
 
 use crate::{
@@ -111,6 +112,12 @@ impl World {
                 process.paused_until = process.paused_until.max(self.time + *pause);
             }
         }
+        let gone = if let Event::Pod(Change::Deleted(pod)) = &event {
+            Uid::try_parse_ascii(&pod.metadata.uid).ok()
+        } else {
+            None
+        };
+        let event = gone.filter(|uid| process.core.has_recorded(*uid)).map_or(event, Event::RecordedPodGone);
         process.core.handle(event, now);
         self.poll(pid);
     }

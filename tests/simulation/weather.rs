@@ -196,7 +196,9 @@ impl World {
         let outage = Duration::from_secs(1) + self.random_wait(Duration::from_secs(10));
         self.weather.outage_until = self.time + self.lasts(outage);
         for pid in self.janitors().map(|(pid, _)| pid).collect::<Vec<_>>() {
-            FEEDS.into_iter().for_each(|feed| self.break_watch(pid, feed, false, outage));
+            for feed in FEEDS {
+                self.break_watch(pid, feed, false, outage);
+            }
         }
         // `release` has no watch to tell it, so whoever restores etcd has to stop it.
         self.processes

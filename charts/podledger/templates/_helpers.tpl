@@ -71,7 +71,9 @@ matchExpressions:
 {{- with include "podledger.trackNamespaces" . }}
 - --track-namespaces={{ . }}
 {{- end }}
-- --log-level={{ .Values.logLevel | default "info" | trim | lower }}
+{{- if eq (.Values.logLevel | default "" | trim | lower) "debug" }}
+- --log-level=debug
+{{- end }}
 - --flyte-guard={{ .Values.flyte.guard }}
 - --flyte-service-accounts={{ .Values.flyte.serviceAccounts | join "," | nospace }}
 - --flyte-plain-tasks={{ .Values.flyte.plainTasks }}

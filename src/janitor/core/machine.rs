@@ -90,6 +90,11 @@ impl Core {
                 }
                 intake::take_in(&change, &self.pod_feed, pods, cx);
             }
+            Event::RecordedPodGone(uid) => {
+                if let Some(entry) = pods.change(uid) {
+                    entry.pod.history.vanished = true;
+                }
+            }
             Event::Node(change) => self.nodes.on_change(&change, pods, now.instant),
             Event::Namespace(change) => self.namespaces.on_change(&change, pods, now.instant),
             Event::Owner(kind, change) => self.owners.on_change(kind, &change, pods, cx),
@@ -116,7 +121,7 @@ impl Core {
                 }
             }
             Reply::Patch(uid, result) => self.patcher.on_patched(uid, result, pods, refusals, cx),
-            Reply::Node(name, result) => self.nodes.on_read(name, result, pods, cx),
+            Reply::Node(name, result) => self.nodes.on_read(&name, result, pods, cx),
             Reply::Owner(owner, result) => self.owners.on_read(&owner, result, pods, cx),
             Reply::Ledger(series, result) => self.recorder.on_reply(&series, result, pods, refusals, cx),
             Reply::AllPages(result) => {
@@ -258,6 +263,10 @@ impl Core {
         self.cx.effects
     }
 
+    pub fn has_recorded(&self, uid: Uid) -> bool {
+        self.pods.get(uid).is_some_and(|entry| entry.pod.recorded.is_some())
+    }
+
     pub fn has_pods(&self) -> bool {
         !self.pods.is_empty()
     }
@@ -281,7 +290,8 @@ impl Core {
     }
 
     /// While pods wait for a place in the window, how long its oldest request has taken so far.
-    pub fn backlog_latency(&self, now: Instant) -> Option<Duration> {
+    pub fn backlog_latency(&self) -> Option<Duration> {
+        let now = self.cx.now.instant;
         self.patcher.window.full_since(now).map(|since| now - since)
     }
 }

@@ -1,5 +1,5 @@
-//! The janitor's decisions: events and the time go in, effects come out. There is no I/O, clock or randomness here, and
-//! no hash map, so the same events always give the same effects.
+//! The janitor's decisions: events and the time go in, effects come out. There is no I/O, clock or randomness here, so
+//! the same events always give the same effects.
 //!
 //! `protocol` lists what goes in and out, and `machine` wires the parts together.
 

@@ -149,20 +149,20 @@ impl Nodes {
 
     pub fn on_read(
         &mut self,
-        name: CompactString,
+        name: &CompactString,
         reply: Result<Option<NodeView>, ApiError>,
         pods: &mut Pods,
         cx: &mut Context,
     ) {
-        let waiting = self.by_name.get(&name).into_iter().flat_map(|node| &node.pods);
+        let waiting = self.by_name.get(name).into_iter().flat_map(|node| &node.pods);
         match reply {
-            Ok(view) if self.reads.succeed(&name, cx.now.instant) => self.set(&name, view, NodeState::Gone, pods),
+            Ok(view) if self.reads.succeed(name, cx.now.instant) => self.set(name, view, NodeState::Gone, pods),
             // The watch knows better. If it says that the node was deleted, its pods ask again.
             Ok(_) => waiting.for_each(|uid| pods.touch(*uid)),
             Err(error) => {
                 let pod = waiting.filter_map(|uid| pods.get(*uid)).map(|entry| &entry.pod).next();
                 cx.report_failure(Operation::Read, pod, &error);
-                for name in self.reads.fail(&name, &error, cx) {
+                for name in self.reads.fail(name, &error, cx) {
                     self.reads.start_afresh(&name);
                     if let Some(node) = self.by_name.get_mut(&name).filter(|node| node.state == NodeState::Unread) {
                         node.set_state(NodeState::Unreadable, pods);
@@ -203,7 +203,7 @@ mod tests {
 
         fn answer(&mut self, reply: Result<Option<NodeView>, ApiError>) -> NodeState {
             assert!(matches!(self.cx.take_requests()[..], [Request::ReadNode(_)]));
-            self.nodes.on_read("n".into(), reply, &mut self.pods, &mut self.cx);
+            self.nodes.on_read(&"n".into(), reply, &mut self.pods, &mut self.cx);
             self.state()
         }
 

@@ -1,6 +1,10 @@
 //! The tracked pods. Whoever changes one through `change` has its phase decided again, so no part can forget to.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::HashMap,
+    hash::{BuildHasherDefault, DefaultHasher},
+    time::Instant,
+};
 
 use crate::{
     lifecycle::{Patch, Tracked},
@@ -112,7 +116,8 @@ impl Entry {
 
 #[derive(Default)]
 pub struct Pods {
-    entries: BTreeMap<Uid, Box<Entry>>,
+    /// The hasher has no random key, so the order is the same in every run. The API server chooses the UIDs.
+    entries: HashMap<Uid, Box<Entry>, BuildHasherDefault<DefaultHasher>>,
     touched: Vec<Uid>,
 }
 

@@ -30,6 +30,8 @@ pub struct Now {
 #[derive(Debug)]
 pub enum Event {
     Pod(Change<Box<wire::Pod>>),
+    /// The deletion of a pod that `has_recorded`. Its last state adds nothing, so it need not be decoded.
+    RecordedPodGone(Uid),
     Node(Change<Box<wire::Node>>),
     Namespace(Change<Box<wire::Object>>),
     /// Each change is a whole JSON watch event.

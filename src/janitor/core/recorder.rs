@@ -81,7 +81,9 @@ impl Recorder {
         *last_used = now;
         let end = match writer.on_reply(reply, now) {
             Ok(receipts) => {
-                receipts.into_iter().for_each(|receipt| note_stored(receipt, pods, cx));
+                for receipt in receipts {
+                    note_stored(receipt, pods, cx);
+                }
                 if writer.has_batch() { TurnEnd::Midway } else { TurnEnd::Written }
             }
             // The namespace takes its ledgers along, so the log is all that there can be.
