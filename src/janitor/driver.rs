@@ -92,7 +92,7 @@ impl Driver {
         for effect in self.core.poll(now(&self.api)) {
             match effect {
                 Effect::Send(request, patience) => {
-                    self.replies.push(calls::call(self.api.for_one_try(patience), request).boxed_local())
+                    self.replies.push(calls::call(self.api.for_one_try(patience), request).boxed_local());
                 }
                 Effect::Report(it) => report(it),
             }

@@ -114,7 +114,7 @@ proptest! {
         // No damage gives the write the live pod's finalizers, so it is a finalizer write whenever it is of this pod.
         let meta = serde_json::from_str::<wire::Meta>(&written["metadata"].to_string()).ok();
         let is_this_pod = |meta: wire::Meta| meta.uid.is_empty() || meta.uid == text(&live["metadata"]["uid"]);
-        if meta.is_some_and(is_this_pod) {
+        if written["metadata"].is_object() && meta.is_some_and(is_this_pod) {
             let after = after.expect("a well-formed write was refused");
             prop_assert_eq!((&after["metadata"], &after["spec"]), (&live["metadata"], &live["spec"]));
         } else {
