@@ -180,11 +180,12 @@ fn note_unstored(record: Record, why: Unstored, pods: &mut Pods, cx: &mut Contex
     }
 }
 
-/// The ending is kept until the release has been seen, in case the record has to be written again.
+/// The ending is kept until the release has been seen, in case the record has to be written again. It is the stored
+/// one, since an earlier writer may have known more than can be found out now.
 fn close(entry: &mut Entry, record: &Record) {
     (entry.flight, entry.standing, entry.pod.recorded) = (None, Standing::Reported, Some(record.outcome));
-    entry.pod.ending.get_or_insert_with(|| {
-        let message = record.message.as_deref().map(Into::into);
-        Box::new(Ending { outcome: record.outcome, reason: record.reason.as_str().into(), message, is_presumed: false })
-    });
+    if entry.pod.ending.as_ref().is_none_or(|own| own.outcome != record.outcome || own.reason != record.reason) {
+        let (reason, message) = (record.reason.as_str().into(), record.message.as_deref().map(Into::into));
+        entry.pod.ending = Some(Box::new(Ending { outcome: record.outcome, reason, message, is_presumed: false }));
+    }
 }
