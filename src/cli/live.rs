@@ -69,16 +69,16 @@ pub async fn look_up(api: &Api, pods: &mut [Tracked]) {
     let ended = || pods.iter().filter(|pod| pod.view.may_have_ended());
     let nodes =
         read_each(ended().filter_map(|pod| pod.view.node.clone()), async |name| read_node(api, name).await).await;
-    let deletion_of = async |name: &CompactString| {
+    let is_ending = async |name: &CompactString| {
         let namespace = api.protobuf::<wire::Object>(Call::get(format!("{NAMESPACES}/{name}")).accept(METADATA)).await;
-        wire::timestamp(namespace.ok()?.metadata.deletion_timestamp)
+        namespace.is_ok_and(|namespace| namespace.metadata.deletion_timestamp.is_some())
     };
-    let namespaces = read_each(ended().map(|pod| pod.reference.namespace.clone()), deletion_of).await;
+    let namespaces = read_each(ended().map(|pod| pod.reference.namespace.clone()), is_ending).await;
 
     let mut by_owner = BTreeMap::<_, Vec<_>>::new();
     for pod in pods {
         (pod.freshness, pod.was_read_past_cap) = (Freshness::Confirmed, true);
-        pod.see_namespace(namespaces.get(&pod.reference.namespace).copied().flatten());
+        pod.is_namespace_ending = namespaces.get(&pod.reference.namespace) == Some(&true);
         match pod.view.node.as_ref().and_then(|name| nodes.get(name)) {
             Some(Ok(Some(node))) => pod.see_node(node.state, Some(&node.machine)),
             Some(Ok(None)) => pod.see_node(NodeState::Gone, None),

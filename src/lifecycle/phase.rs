@@ -144,8 +144,8 @@ fn after_record(pod: &Tracked, outcome: Outcome) -> Phase {
     let node = (!outcome.has_own_result() && pod.view.node.is_some()).then_some(pod.node);
     let is_node_lost = matches!(node, Some(NodeState::Gone | NodeState::Unreachable));
     if is_kept_by_engine && (pod.verdict.is_done() || is_node_lost || pod.is_namespace_ending) {
-        // Here our labels are the only proof of the record, and a restore of etcd may have taken both away.
-        if pod.is_released() && pod.freshness == Freshness::Stale {
+        // A restore of etcd may have undone the deletion, or the record for which our labels are the only proof.
+        if pod.freshness == Freshness::Stale {
             return Phase::Reading(Lookup::Pod);
         }
         return Phase::Releasing(Patch::Release { outcome, frees_from_engine: true });

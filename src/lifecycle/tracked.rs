@@ -91,7 +91,7 @@ pub struct Tracked {
     pub node: NodeState,
     /// Kept here because the node may be gone by the end.
     pub machine: Option<Arc<Machine>>,
-    pub(super) is_namespace_ending: bool,
+    pub is_namespace_ending: bool,
     pub verdict: Verdict,
     /// A live read of the owner that was sent after the hold's cap has been answered.
     pub was_read_past_cap: bool,
@@ -205,11 +205,6 @@ impl Tracked {
         if self.machine.is_none() {
             self.machine = machine.cloned();
         }
-    }
-
-    /// A pod that is newer than the deletion is in a later namespace of that name.
-    pub fn see_namespace(&mut self, deleted_at: Option<Timestamp>) {
-        self.is_namespace_ending = deleted_at.is_some_and(|at| self.created_at <= at);
     }
 
     pub fn owner(&self) -> Option<OwnerRef> {

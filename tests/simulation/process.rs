@@ -150,7 +150,11 @@ impl World {
             self.trace(format_args!("process {pid}: {effect:?}"));
             match effect {
                 Effect::Send(request, patience) => self.send(pid, request, patience),
-                Effect::Report(Report::Recorded(_, Written::Again)) => self.tally.note("records written again"),
+                Effect::Report(Report::Recorded(record, written)) => {
+                    let life = &mut self.lives[objects::id_of(record.pod_uid())];
+                    life.was_printed |= life.namespace == DOOMED;
+                    self.tally.note_many("records written again", (written == Written::Again).into());
+                }
                 Effect::Report(Report::Unstored(record, _)) => {
                     self.lives[objects::id_of(record.pod_uid())].was_printed = true;
                     self.tally.note("pods printed");

@@ -187,9 +187,11 @@ impl World {
     fn restore(&mut self, snapshot: Cluster) {
         self.tally.note("restores");
         let bumped = self.cluster.revision + 1000;
-        self.shake();
+        // A janitor that is behind may still know a pod that is in neither history any more.
+        for life in self.lives.iter_mut().filter(|life| life.was_created) {
+            life.was_shaken = true;
+        }
         (self.cluster, self.era) = (snapshot, self.era + 1);
-        self.shake();
         if self.random.bool() {
             self.cluster.revision = bumped;
         }

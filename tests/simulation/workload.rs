@@ -61,8 +61,10 @@ pub struct Life {
     pub plot: Plot,
     pub script: Vec<Step>,
     pub misses_webhook: bool,
+    pub was_created: bool,
     /// Its engine has saved its result at some time, if only in a history that a restore undid.
     pub was_saved: bool,
+    /// Its record has been logged or printed, which is all that is owed where none can be stored.
     pub was_printed: bool,
     /// Someone took our finalizer off before its record.
     pub was_unprotected: bool,
@@ -167,6 +169,7 @@ impl World {
         self.lives.push(Life {
             manifest: objects::manifest(id, namespace, place, node),
             misses_webhook: random.u8(..20) == 0,
+            was_created: false,
             was_saved: false,
             was_printed: false,
             was_unprotected: false,
@@ -192,6 +195,7 @@ impl World {
             engine: matches!(life.place, Place::Subtask { .. }) && self.random.bool(),
             foreign: life.script.contains(&Step::RemoveForeignFinalizer),
         };
+        life.was_created = true;
         life.was_shaken = self.processes.iter().flatten().any(|process| process.skew_seconds != 0);
         let labels = Labels { ownership: !life.misses_webhook, ..Labels::default() };
         if let Some(node) = life.node.filter(|node| self.cluster.nodes.insert(*node)) {
