@@ -63,7 +63,9 @@ impl Gaps {
     ) -> Result<(), ApiError> {
         let mut texts = stream::iter(listed).map(|page| store::text(api, series, page.number)).buffered(PARALLEL_READS);
         while let Some(text) = texts.next().await {
-            text?.iter().for_each(|text| self.read_page(text, visit));
+            if let Some(text) = text? {
+                self.read_page(&text, visit);
+            }
         }
         Ok(())
     }

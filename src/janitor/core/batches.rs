@@ -83,7 +83,9 @@ impl Batches {
     pub fn hurry(&mut self, now: Instant) {
         self.delay = Duration::ZERO;
         for series in self.runs.keys().cloned().collect::<Vec<_>>() {
-            self.runs.get_mut(&series).into_iter().for_each(|run| run.due = run.due.min(Some(now)));
+            if let Some(run) = self.runs.get_mut(&series) {
+                run.due = run.due.min(Some(now));
+            }
             self.schedule(&series);
         }
     }

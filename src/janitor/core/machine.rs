@@ -188,7 +188,9 @@ impl Core {
         pods.change_all(|_| {});
         let vanished = pods.iter().filter(|entry| entry.pod.history.vanished && entry.flight.is_none());
         for uid in vanished.skip(MAX_VANISHED_PODS).map(|entry| entry.pod.reference.uid).collect::<Vec<_>>() {
-            self.pods.get(uid).iter().for_each(|entry| self.cx.report_unstored(&entry.pod, Unstored::Overflow));
+            if let Some(entry) = self.pods.get(uid) {
+                self.cx.report_unstored(&entry.pod, Unstored::Overflow);
+            }
             self.forget(uid);
         }
     }
@@ -300,4 +302,45 @@ impl Core {
 fn before_next_pass(deadline: Timestamp, now: Now) -> Option<Instant> {
     let wait = Duration::try_from(deadline.duration_since(now.cluster)).unwrap_or_default();
     (wait <= PASS_EVERY).then(|| now.instant + wait)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{super::fixtures::context, *};
+
+    #[test]
+    fn pods_that_are_gone_are_kept_for_a_silent_ledger_only_up_to_a_limit_and_the_rest_are_logged() {
+        let mut cx = context(&[]);
+        let mut core = Core::new(cx.settings.clone(), Policy::Wait, 1, cx.now);
+        let pod = json!({"metadata": {"namespace": "team", "name": "gone", "labels": {"podledger.io/track": "true"}}});
+        let mut pod: Box<crate::pod::wire::Pod> = serde_json::from_str(&pod.to_string()).unwrap();
+        for uid in 0..MAX_VANISHED_PODS + 7 {
+            pod.metadata.uid = Uid::from_u128(uid as u128).to_string().into();
+            core.handle(Event::Pod(Change::Deleted(pod.clone())), cx.now);
+        }
+        cx.pass(PASS_EVERY);
+        let is_logged = |effect: &&Effect| matches!(effect, Effect::Report(Report::Unstored(_, Unstored::Overflow)));
+        assert_eq!(core.poll(cx.now).iter().filter(is_logged).count(), 7);
+        assert_eq!(core.pods.iter().count(), MAX_VANISHED_PODS);
+    }
+
+    #[test]
+    fn a_pod_whose_step_changes_while_it_is_queued_takes_its_new_step_at_once() {
+        let cx = context(&[]);
+        let mut core = Core::new(cx.settings.clone(), Policy::Wait, 1, cx.now);
+        // It is queued for adoption, and is deleted before its turn comes.
+        for deleted_at in [None, Some(cx.now.cluster)] {
+            let labels = json!({"podledger.io/track": "true"});
+            let meta = json!({"namespace": "team", "name": "a", "uid": Uid::max(), "labels": labels, "deletionTimestamp": deleted_at});
+            let pod = serde_json::from_str(&json!({"metadata": meta}).to_string()).unwrap();
+            core.handle(Event::Pod(Change::Applied(pod)), cx.now);
+        }
+        assert!(core.poll(cx.now).is_empty());
+        let due = core.next_wake();
+        assert!(due - cx.now.instant < Duration::from_secs(1));
+        let effects = core.poll(Now { instant: due, ..cx.now });
+        assert!(matches!(effects[..], [Effect::Send(super::super::Request::ListPages(_), _)]), "{effects:?}");
+    }
 }

@@ -81,7 +81,9 @@ impl Nodes {
     }
 
     pub fn ask(&mut self, pod: &Tracked, now: Instant) {
-        pod.view.node.iter().for_each(|name| self.reads.ask(name, now));
+        if let Some(name) = &pod.view.node {
+            self.reads.ask(name, now);
+        }
     }
 
     /// Has an unreadable node read afresh, for when the API server is known to answer.

@@ -153,7 +153,9 @@ impl Owners {
             .reads
             .next(cx.now.instant, |owner| self.groups.get(owner).is_some_and(|it| it.undecided(pods).is_some()))
         {
-            self.groups.get_mut(&owner).into_iter().for_each(|group| group.read_sent_at = cx.now.cluster);
+            if let Some(group) = self.groups.get_mut(&owner) {
+                group.read_sent_at = cx.now.cluster;
+            }
             cx.send(Request::ReadOwner(owner), failures);
         }
     }

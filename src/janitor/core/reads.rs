@@ -53,14 +53,15 @@ impl<Key: Ord + Clone> Reads<Key> {
 
     /// Gives a read that has been failing its whole patience again.
     pub fn start_afresh(&mut self, key: &Key) {
-        self.pending
-            .get_mut(key)
-            .into_iter()
-            .for_each(|read| *read = Read { is_overtaken: read.is_overtaken, ..Read::default() });
+        if let Some(read) = self.pending.get_mut(key) {
+            *read = Read { is_overtaken: read.is_overtaken, ..Read::default() };
+        }
     }
 
     pub fn overtake(&mut self, key: &Key) {
-        self.pending.get_mut(key).into_iter().for_each(|read| read.is_overtaken = true);
+        if let Some(read) = self.pending.get_mut(key) {
+            read.is_overtaken = true;
+        }
     }
 
     /// The next read to send, with its failures so far. Those that are no longer wanted are dropped.

@@ -88,10 +88,9 @@ impl Recorder {
             }
             // The namespace takes its ledgers along, so the log is all that there can be.
             Err(error) if error.is_namespace_ending(&series.namespace) => {
-                writer
-                    .abandon()
-                    .into_iter()
-                    .for_each(|record| note_unstored(record, Unstored::NamespaceEnding, pods, cx));
+                for record in writer.abandon() {
+                    note_unstored(record, Unstored::NamespaceEnding, pods, cx);
+                }
                 TurnEnd::Written
             }
             Err(error) => {
@@ -100,9 +99,9 @@ impl Recorder {
                 cx.report_failure(Operation::Record, first.map(|entry| &entry.pod), &error);
                 if cx.gives_up(failures, &error) {
                     unwritten.extend(take_records(&mut self.batches, series, usize::MAX, pods, cx));
-                    unwritten
-                        .drain(..)
-                        .for_each(|record| note_unstored(record, Unstored::Refused(error.clone()), pods, cx));
+                    for record in unwritten.drain(..) {
+                        note_unstored(record, Unstored::Refused(error.clone()), pods, cx);
+                    }
                 }
                 for record in unwritten {
                     let Some(entry) = pods.change(record.pod_uid()) else { continue };
@@ -165,10 +164,9 @@ fn note_stored(Receipt { record, page, is_ours }: Receipt, pods: &mut Pods, cx: 
     }
     entry.page = Some(page);
     close(entry, &record);
-    written
-        .into_iter()
-        .zip([record])
-        .for_each(|(written, record)| cx.report(Report::Recorded(Box::new(record), written)));
+    if let Some(written) = written {
+        cx.report(Report::Recorded(Box::new(record), written));
+    }
 }
 
 fn note_unstored(record: Record, why: Unstored, pods: &mut Pods, cx: &mut Context) {

@@ -116,7 +116,9 @@ impl Writer {
     /// Forgets all that it knows of the ledger, for when etcd may have been restored.
     pub fn doubt(&mut self) {
         self.known = Known::default();
-        self.sent.iter_mut().for_each(|sent| sent.is_outdated = true);
+        if let Some(sent) = &mut self.sent {
+            sent.is_outdated = true;
+        }
     }
 
     /// Has the run listed before its next page is created, which also frees what is known of pruned pages.
@@ -159,6 +161,9 @@ impl Writer {
         let mut receipts = Vec::new();
         match (reply, sent.write) {
             (Ok(_), _) if sent.is_outdated => {}
+            (Ok(LedgerReply::Listed(_)), _) if self.conflicts > MAX_CONFLICTS => {
+                return Err(ApiError::unreadable("its list keeps naming pages that are gone"));
+            }
             (Ok(LedgerReply::Listed(pages)), _) => self.known.note_list(&pages, now),
             (Ok(LedgerReply::Read(pages)), _) => self.take_in(pages, &mut receipts),
             (Ok(LedgerReply::Written(page)), Some((number, count))) => {
@@ -196,7 +201,8 @@ impl Writer {
             let Some(StoredPage { page, records }) = stored else {
                 if self.known.last() <= Some(number) && self.known.unread.is_empty() {
                     // The end of the run is gone, and another writer may have begun it anew.
-                    return self.known = Known::default();
+                    (self.known, self.conflicts) = (Known::default(), self.conflicts + 1);
+                    return;
                 }
                 self.known
                     .open_page
@@ -298,6 +304,20 @@ mod tests {
         bench.step("read [0]", Ok(LedgerReply::Read(vec![(0, None)])));
         bench.step("list", Ok(LedgerReply::Listed(vec![])));
         assert_eq!(bench.request(), "create 0");
+    }
+
+    #[test]
+    fn a_cache_that_is_stuck_fails_the_batch_instead_of_keeping_it_spinning() {
+        let mut bench = Bench::new();
+        bench.writer.doubt();
+        let listed =
+            || LedgerReply::Listed(vec![PageHead { number: 0, version: 1, bytes: 1, written_at: Timestamp::MIN }]);
+        for _ in 0..=MAX_CONFLICTS {
+            bench.step("list", Ok(listed()));
+            bench.step("read [0]", Ok(LedgerReply::Read(vec![(0, None)])));
+        }
+        assert_eq!(bench.request(), "list");
+        assert!(bench.writer.on_reply(Ok(listed()), bench.now).is_err());
     }
 
     #[test]
