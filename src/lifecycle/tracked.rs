@@ -193,6 +193,11 @@ impl Tracked {
         }
     }
 
+    /// Has the next update say which labels the pod has. Otherwise an outcome label counts even after it is removed.
+    pub fn forget_labels(&mut self) {
+        self.labelled = Labelled::No;
+    }
+
     /// Whether this state of the pod is from before one that was seen, as after a restore of etcd.
     pub fn is_rewound_in(&self, meta: &wire::Meta) -> bool {
         let is_undeleted = self.view.deletion.is_some() && meta.deletion_timestamp.is_none();

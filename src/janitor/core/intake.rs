@@ -51,7 +51,9 @@ fn update(entry: &mut Entry, pod: &wire::Pod, is_gone: bool, is_listed: bool, cx
     let meta = &pod.metadata;
     // A deletion's event still lists the finalizer whose removal caused it.
     let has_finalizer = meta.has_finalizer(FINALIZER) && !is_gone;
-    let is_release_undone = entry.is_settled() && (has_finalizer || (is_listed && released_as(meta).is_none()));
+    // The ending is dropped once a release has been seen. From then on our labels are the only proof of the record.
+    let rests_on_labels = entry.is_settled() || (entry.pod.recorded.is_some() && entry.pod.ending.is_none());
+    let is_release_undone = rests_on_labels && (has_finalizer || (is_listed && released_as(meta).is_none()));
     // A list knows better than our memory of a patch, which a restore may have undone.
     entry.patched.take_if(|(_, version)| is_listed || meta.version() >= *version);
     if is_release_undone || entry.pod.is_rewound_in(meta) {
@@ -59,6 +61,9 @@ fn update(entry: &mut Entry, pod: &wire::Pod, is_gone: bool, is_listed: bool, cx
         return entry.pod.start_over(pod, &cx.settings);
     }
     let was_protected = entry.pod.is_protected();
+    if is_listed {
+        entry.pod.forget_labels();
+    }
     entry.pod.update(pod, &cx.settings);
     if let Some((sent, _)) = entry.patched {
         sent.patch.apply(sent.with_labels, &mut entry.pod);
