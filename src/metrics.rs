@@ -64,6 +64,7 @@ pub enum Operation {
     Read,
     Record,
     Release,
+    Throttle,
     Watch,
 }
 

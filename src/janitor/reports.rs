@@ -6,9 +6,10 @@ use strum::VariantArray;
 
 use super::core::{Core, Report, Subject, Unstored, Written};
 use crate::{
+    cluster::ApiError,
     ledger::Record,
     lifecycle::Patch,
-    metrics::{About, Metrics, PodState, Watched},
+    metrics::{About, Metrics, Operation, PodState, Watched},
 };
 
 pub fn publish(report: Report, metrics: &Metrics) {
@@ -38,6 +39,8 @@ pub fn publish(report: Report, metrics: &Metrics) {
                 Subject::Run(run) => About { namespace: Some(&run.namespace), pod: None, run: Some(&run.stem) },
                 Subject::Cluster => About::default(),
             };
+            // Being asked to slow down must not raise the alert for records that cannot be written.
+            let operation = if matches!(error, ApiError::Throttled(_)) { Operation::Throttle } else { operation };
             metrics.error_about(operation, about, &error);
         }
         Report::FinalizerLost => drop(metrics.finalizers_lost.inc()),

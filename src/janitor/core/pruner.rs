@@ -82,13 +82,17 @@ impl Pruner {
     }
 
     pub fn on_listed(&mut self, reply: Result<Heads, ApiError>, pods: &Pods, cx: &mut Context) {
-        let (settings, now) = (&cx.settings, cx.now.cluster);
-        self.next_pass = Some(cx.now.instant + settings.ledger_prune_interval.unsigned_abs());
-        self.failures = if reply.is_ok() { 0 } else { self.failures + 1 };
+        let interval = cx.settings.ledger_prune_interval.unsigned_abs();
         let runs = match reply {
             Ok(runs) => runs,
-            Err(error) => return cx.report_failure(Operation::Prune, None, &error),
+            Err(error) => {
+                self.failures += 1;
+                self.next_pass = Some(cx.retry_at(self.failures, interval));
+                return cx.report_failure(Operation::Prune, None, &error);
+            }
         };
+        (self.next_pass, self.failures) = (Some(cx.now.instant + interval), 0);
+        let (settings, now) = (&cx.settings, cx.now.cluster);
         let mut in_use = BTreeMap::<Series, Use>::new();
         for entry in pods.iter().filter(|entry| entry.is_open()) {
             let usage = in_use.entry(entry.pod.series.clone()).or_default();
@@ -161,6 +165,15 @@ mod tests {
         let (pods, cx) = (Pods::default(), &mut context(&[]));
         assert_eq!(rounds(&mut planned(&pods, cx), &Ok(()), cx), [vec![0, 1, 2, 3], vec![4], vec![5]]);
         assert_eq!(rounds(&mut planned(&pods, cx), &Err(refusal()), cx), [vec![0, 1, 2, 3]]);
+    }
+
+    #[test]
+    fn a_list_that_fails_is_tried_again_long_before_the_next_pass() {
+        let cx = &mut context(&[]);
+        let mut pruner = Pruner::new(cx.now.instant);
+        pruner.send(cx);
+        pruner.on_listed(Err(refusal()), &Pods::default(), cx);
+        assert_eq!((pruner.next_due().unwrap() - cx.now.instant).as_secs(), 0);
     }
 
     #[test]
