@@ -3,7 +3,10 @@
 //! A run goes whole. A busy one loses its oldest pages instead, and keeps its last, where its writers are, and those
 //! with pods that are not released.
 
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, BinaryHeap},
+};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -90,7 +93,8 @@ pub fn plan(runs: Heads, in_use: &BTreeMap<Series, Use>, limits: Limits, now: Ti
     }
     let mut largest: BinaryHeap<(u64, _)> = BinaryHeap::new();
     for (namespace, runs) in &mut by_namespace {
-        runs.sort_by_cached_key(|(_, pages)| age(pages));
+        // Times are in whole seconds, and within one the resource version tells the order.
+        runs.sort_by_cached_key(|(_, pages)| (age(pages), Reverse(pages.iter().map(|page| page.version).max())));
         largest.push((runs.iter().map(|(_, pages)| bytes(pages)).sum(), namespace.clone()));
     }
     let mut total: u64 = largest.iter().map(|(bytes, _)| bytes).sum();
@@ -113,15 +117,15 @@ mod tests {
 
     const HOUR: i64 = 3600;
 
-    /// Each run is its namespace, its name, its number of 10-byte pages and their age in seconds.
+    /// Each run is its namespace, its name, its number of 10-byte pages and their age in seconds, in the order of writing.
     fn pruned(runs: &[(&str, &str, u32, i64)], in_use: Vec<(&str, Use)>, max_bytes: u64) -> Vec<String> {
         let now = Timestamp::from_second(1_800_000_000).unwrap();
         let series = |namespace: &str, stem: &str| Series { namespace: namespace.into(), stem: stem.into() };
-        let runs = runs.iter().map(|&(namespace, stem, count, age)| {
+        let runs = runs.iter().zip(1..).map(|(&(namespace, stem, count, age), version)| {
             let written_at = now - SignedDuration::from_secs(age);
             (
                 series(namespace, stem),
-                (0..count).map(|number| PageHead { number, version: 1, bytes: 10, written_at }).collect(),
+                (0..count).map(|number| PageHead { number, version, bytes: 10, written_at }).collect(),
             )
         });
         let in_use = in_use.into_iter().map(|(stem, usage)| (series("a", stem), usage)).collect();
@@ -154,6 +158,12 @@ mod tests {
         ];
         assert_eq!(pruned(&runs, vec![], 100), ["first Size whole", "second Size whole"]);
         assert_eq!(pruned(&runs, vec![], 150), [""; 0]);
+    }
+
+    #[test]
+    fn runs_of_one_second_go_in_the_order_in_which_they_were_written() {
+        let runs = [("a", "first", 4, HOUR), ("a", "second", 4, HOUR), ("a", "last", 4, HOUR)];
+        assert_eq!(pruned(&runs, vec![], 80), ["first Size whole"]);
     }
 
     #[test]
