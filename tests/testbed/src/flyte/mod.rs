@@ -1,5 +1,7 @@
 //! A scripted stand-in for FlytePropeller: a workflow with one map node, its pods, and its saved state.
 
+pub mod action;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
