@@ -26,7 +26,6 @@ fn only_our_pods_are_changed_and_only_in_what_we_name() {
     let calls = server.count("podledger_admission_seconds_count");
     for (namespace, manifest) in [
         (TEAM, pod::plain("plain")),
-        (TEAM, merged(legacy.manifest(0, 0), &json!({"spec": pod::plain("")["spec"]}))),
         (TEAM, merged(legacy.manifest(0, 0), &json!({"metadata": {"ownerReferences": null}}))),
         (TEAM, labelled(legacy.manifest(0, 0), json!({"podledger.io/track": "False"}))),
         ("kube-system", pod::opted_in("system", "run")),
@@ -37,6 +36,9 @@ fn only_our_pods_are_changed_and_only_in_what_we_name() {
     }
     assert_eq!(server.count("podledger_admission_seconds_count"), calls, "an untracked pod waited for the webhook");
 
+    let ordinary =
+        merged(legacy.manifest(0, 0), &json!({"metadata": {"name": "old-n2-0"}, "spec": pod::plain("")["spec"]}));
+    assert_eq!(pod::finalizers(&create(TEAM, &ordinary)), [FINALIZER]);
     for run in [&legacy, &array] {
         let unknown_to_us = json!({"metadata": {"finalizers": ["example.com/keep"]}, "spec": {"schedulerName": "other", "hostname": "kept"}});
         let manifest = merged(run.manifest(27, 1), &unknown_to_us);

@@ -269,19 +269,18 @@ fn replayed_events_cause_no_write_and_no_error() {
 }
 
 #[test]
-fn flyte_can_be_installed_later_and_plain_tasks_can_be_tracked() {
+fn flyte_can_be_installed_later_and_ordinary_tasks_are_tracked_unless_left_out() {
     let bed = Bed::new(Cluster::start(), BINARY);
-    bed.install(&json!({"flyte": {"plainTasks": true}}));
+    bed.install(&values());
     let server = bed.serve();
     crate::ledger::finish_and_delete(&crate::ledger::start_pods(&bed, TEAM, "generic", 1));
     bed.api.await_no_pods(TEAM);
 
     flyte::install(&bed);
     let run = Run::start(&bed.api, TEAM, "run", Kind::Legacy);
-    let task = run.launch(
-        0,
-        &json!({"metadata": {"name": "run-n2-0", "finalizers": [FINALIZERS[1]]}, "spec": pod::plain("")["spec"]}),
-    );
+    let ordinary =
+        json!({"metadata": {"name": "run-n2-0", "finalizers": [FINALIZERS[1]]}, "spec": pod::plain("")["spec"]});
+    let task = run.launch(0, &ordinary);
     task.set_status(&pod::exited(0)).delete();
     server.await_pods("held", 1);
     run.set_status(&json!({"nodeStatus": {"n2": {"phase": 3}}}));
@@ -291,4 +290,9 @@ fn flyte_can_be_installed_later_and_plain_tasks_can_be_tracked() {
         &json!({"step": "n2", "index": null, "attempt": 0, "reason": "TaskError"}),
     );
     assert_eq!(server.logged_errors(), [] as [Value; 0]);
+
+    drop(server);
+    bed.install(&json!({"flyte": {"plainTasks": false}}));
+    let _server = bed.serve();
+    assert!(!pod::is_protected(&run.launch(0, &ordinary).get()) && pod::is_protected(&run.launch(1, &json!({})).get()));
 }

@@ -12,6 +12,8 @@ mod executor;
 mod faults;
 mod filing;
 mod flyte;
+mod flyte2;
+mod hold;
 mod hostile;
 mod kubelet;
 mod leaving;

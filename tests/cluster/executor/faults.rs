@@ -41,7 +41,13 @@ fn sequel(stage: &Stage, (action, task): &(Action, Task), outcome: &str) -> (Str
     });
     let sequel = match (&retry, action.result()) {
         (Some(_), _) => AGAIN,
-        (None, Some(has_succeeded)) => if has_succeeded { SUCCEEDS } else { "fails" },
+        (None, Some(has_succeeded)) => {
+            if has_succeeded {
+                SUCCEEDS
+            } else {
+                "fails"
+            }
+        }
         (None, None) => HANGS,
     };
     for namesake in retry.iter().flatten() {
@@ -120,7 +126,15 @@ fn exceptions(stage: &Stage) -> Column {
 #[test]
 #[ignore = "needs FLYTE2_EXECUTOR_BIN"]
 fn each_fault_comes_to_what_the_docs_say() {
-    let expected = [];
+    let expected = [
+        ("collected", [AGAIN, SUCCEEDS, SUCCEEDS, SUCCEEDS]),
+        ("evicted-exits-0", [AGAIN, "fails", AGAIN, AGAIN]),
+        ("aborted", ["none", "409s", "none", "none"]),
+        ("raises", ["pod goes", "pod stays", "pod goes", "pod goes"]),
+        ("lost", [AGAIN, HANGS, AGAIN, AGAIN]),
+        ("evicted", [AGAIN, HANGS, AGAIN, AGAIN]),
+        ("killed", [AGAIN, HANGS, AGAIN, AGAIN]),
+    ];
     isolated(|| {
         table::check(&expected, |setup| {
             let stage = &stage(setup);

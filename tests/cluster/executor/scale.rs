@@ -41,7 +41,9 @@ fn run(setup: Setup) {
     let (pods_left, conflicts) = (api.count(PODS), stage.conflicts());
     println!(
         "{setup:?}: {} pods in {seconds} s, {} run twice, {hung} hung, slowest retry {:.1?}, {conflicts} 409s, {pods_left} pods left",
-        tally.pod_count(), tally.run_twice, tally.slowest_retry,
+        tally.pod_count(),
+        tally.run_twice,
+        tally.slowest_retry,
     );
     if setup.has_podledger {
         assert_eq!((tally.run_twice, hung, pods_left, conflicts), (0, 0, 0, 0));

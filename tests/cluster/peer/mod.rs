@@ -92,7 +92,7 @@ impl Stage {
     }
 
     pub fn install_podledger(&mut self) {
-        self.bed.install(&testbed::merged(values(), &json!({"flyte": {"plainTasks": true}})));
+        self.bed.install(&values());
         self.server = Some(self.bed.serve());
     }
 

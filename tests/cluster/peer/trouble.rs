@@ -66,7 +66,8 @@ pub fn run(stage: &Stage, fate: impl Fn(usize) -> Fate, is_done: impl Fn() -> bo
         });
         for (fate, is_first, task) in arrivals {
             tally.run_twice += usize::from(succeeded.contains(&number(&task)));
-            tally.slowest_retry = disrupted.remove(&number(&task)).map_or(Duration::ZERO, |at| at.elapsed()).max(tally.slowest_retry);
+            tally.slowest_retry =
+                disrupted.remove(&number(&task)).map_or(Duration::ZERO, |at| at.elapsed()).max(tally.slowest_retry);
             // The first pods last long enough for PodGC, which passes every 20 s, to meet some as they end.
             let lasts = Duration::from_millis(random.u64(1000..if is_first { 25_000 } else { 2000 }));
             running.extend((fate != Fate::RunsUntilAborted).then(|| (task.clone(), fate, Instant::now() + lasts)));
@@ -80,7 +81,8 @@ pub fn run(stage: &Stage, fate: impl Fn(usize) -> Fate, is_done: impl Fn() -> bo
                 Fate::IsEvicted => task.evict(143),
                 Fate::LosesItsNode | Fate::RunsUntilAborted => task.lose(),
             }
-            disrupted.extend(matches!(fate, Fate::IsEvicted | Fate::LosesItsNode).then(|| (number(&task), last_change)));
+            disrupted
+                .extend(matches!(fate, Fate::IsEvicted | Fate::LosesItsNode).then(|| (number(&task), last_change)));
             ended.push(task);
         }
         for task in ended.iter().rev().take(5).chain(random.choice(&ended)) {

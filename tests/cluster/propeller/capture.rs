@@ -14,17 +14,8 @@ use testbed::{Client, flyte, items, text};
 use crate::{TEAM, peer::PODS};
 
 /// Where files are, and the like, which no record depends on.
-const NOISE: [&str; 9] = [
-    "dataDir",
-    "outputDir",
-    "outputRef",
-    "queuedAt",
-    "lastUpdatedAt",
-    "updAt",
-    "start-node",
-    "end-node",
-    "defVersion",
-];
+const NOISE: [&str; 9] =
+    ["dataDir", "outputDir", "outputRef", "queuedAt", "lastUpdatedAt", "updAt", "start-node", "end-node", "defVersion"];
 
 pub struct Capture(Arc<Mutex<Vec<(Instant, Value)>>>);
 
@@ -46,7 +37,9 @@ fn facets(event: &Value) -> Vec<(&'static str, Value)> {
         ];
     }
     let container = &object["spec"]["containers"][0];
-    let is_read = |variable: &&Value| ["INDEX", "INDEX_VAR_NAME", "NUMBER"].iter().any(|end| text(&variable["name"]).ends_with(end));
+    let is_read = |variable: &&Value| {
+        ["INDEX", "INDEX_VAR_NAME", "NUMBER"].iter().any(|end| text(&variable["name"]).ends_with(end))
+    };
     let mut labels = metadata["labels"].as_object().unwrap().clone();
     labels.retain(|key, _| ["execution-id", "node-id", "task-name"].contains(&key.as_str()));
     let env: Vec<_> = items(&container["env"]).iter().filter(is_read).collect();

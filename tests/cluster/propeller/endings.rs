@@ -10,7 +10,8 @@ use super::{
 };
 use crate::peer::{Setup, Stage, Task, isolated};
 
-const TRACEBACK: &str = "Traceback (most recent call last):\n  File \"wf.py\", line 7\n[2]: no index\nValueError: bad row";
+const TRACEBACK: &str =
+    "Traceback (most recent call last):\n  File \"wf.py\", line 7\n[2]: no index\nValueError: bad row";
 const OTHER: &str = "KeyError: 'id'";
 
 /// The pods of a run, each with the record that it should get.
@@ -55,7 +56,8 @@ fn raises(stage: &Stage, kind: Kind, run: &str) -> Expected {
 
 /// Propeller meets them in one round only if it cannot see any of them earlier.
 fn several_raise(stage: &Stage) -> Vec<(String, Expected)> {
-    let runs = [Kind::Legacy, Kind::ArrayNode].map(|kind| launch::<5>(stage, kind, &kind.run("several-raise"), &final_attempt(kind)));
+    let runs = [Kind::Legacy, Kind::ArrayNode]
+        .map(|kind| launch::<5>(stage, kind, &kind.run("several-raise"), &final_attempt(kind)));
     let exceptions = [Some(TRACEBACK), Some(TRACEBACK), Some(OTHER), None, Some(TRACEBACK)];
     stage.during_outage(|| {
         for (task, exception) in runs.iter().flat_map(|(_, tasks)| tasks.iter().zip(exceptions)) {

@@ -3,7 +3,7 @@
 use std::{
     sync::atomic::{AtomicBool, Ordering},
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use serde_json::json;
@@ -73,7 +73,7 @@ fn failed_save(stage: &Stage) -> Column {
     vec![(workflow.name.clone(), sequel(stage, &workflow))]
 }
 
-/// Each pod is edited without pause from its end until propeller has had time to finalize it.
+/// Each pod is edited again and again, from its end until propeller has had time to finalize it.
 fn edits(stage: &Stage, kind: Kind) -> (String, &'static str) {
     let workflow = Workflow::of(stage, &kind.run("edited"), &kind.nodes("n0", 12, &attempts(1)));
     let (tasks, before) = (stage.kubelet.run::<12>(&workflow.name), stage.conflicts());
@@ -86,7 +86,7 @@ fn edits(stage: &Stage, kind: Kind) -> (String, &'static str) {
                 let began = Instant::now();
                 while !is_over.load(Ordering::Relaxed) && began.elapsed() < PATIENCE {
                     task.edit(&json!({"annotations": {"edited": began.elapsed().as_micros().to_string()}}));
-                    thread::sleep(std::time::Duration::from_millis(50));
+                    thread::sleep(Duration::from_millis(10));
                 }
             });
         }
@@ -122,7 +122,18 @@ fn abort_during_launch(stage: &Stage, kind: Kind) -> (String, &'static str) {
 #[test]
 #[ignore = "needs FLYTEPROPELLER_BIN"]
 fn each_fault_comes_to_what_the_docs_say() {
-    let expected = [];
+    let rows: [(&str, &[Kind], _); 8] = [
+        ("collected", &Kind::ALL, [AGAIN, SUCCEEDS, SUCCEEDS, SUCCEEDS]),
+        ("evicted", &Kind::ALL, [AGAIN, SUCCEEDS, AGAIN, SUCCEEDS]),
+        ("unsaved", &[Kind::Legacy], [AGAIN, AGAIN, SUCCEEDS, SUCCEEDS]),
+        ("edited", &[Kind::Legacy], ["none", "409s", "none", "none"]),
+        ("edited", &[Kind::ArrayNode, Kind::Ordinary], ["none"; 4]),
+        ("lost", &Kind::ALL, [AGAIN; 4]),
+        ("aborted", &[Kind::Legacy], ["none stays", "pods stay", "none stays", "none stays"]),
+        ("aborted", &[Kind::ArrayNode], ["none stays"; 4]),
+    ];
+    let expected: Vec<_> =
+        rows.iter().flat_map(|(case, kinds, cells)| kinds.iter().map(|kind| (kind.run(case), *cells))).collect();
     isolated(|| {
         table::check(&expected, |setup| {
             let stage = &stage(setup);

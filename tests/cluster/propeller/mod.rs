@@ -4,6 +4,7 @@ mod capture;
 mod endings;
 mod faults;
 mod nesting;
+mod replay;
 mod scale;
 mod workflow;
 

@@ -72,7 +72,8 @@ fn in_a_dynamic_node(stage: &Stage) {
 
 /// The workflow that FlyteAdmin would start for one item. Its index equals a node's number, as in an ArrayNode.
 fn in_a_mapped_launch_plan(stage: &Stage, name: &str, index: u32) {
-    let env = json!({"FLYTE_K8S_ARRAY_INDEX": index.to_string(), "BATCH_JOB_ARRAY_INDEX_VAR_NAME": "FLYTE_K8S_ARRAY_INDEX"});
+    let env =
+        json!({"FLYTE_K8S_ARRAY_INDEX": index.to_string(), "BATCH_JOB_ARRAY_INDEX_VAR_NAME": "FLYTE_K8S_ARRAY_INDEX"});
     let parts = json!({"spec": spec("flow", &Kind::Ordinary.nodes("n0", 2, &attempts(1))), "executionConfig": {"EnvironmentVariables": env}});
     let workflow = Workflow::submit(stage, name, &parts);
     let [first, second] = stage.kubelet.run(name);
@@ -92,7 +93,9 @@ fn in_a_mapped_launch_plan(stage: &Stage, name: &str, index: u32) {
 fn nested_hashed_dynamic_and_launch_plan_pods_are_placed_and_judged() {
     let cases: [fn(&Stage); 5] = [
         |stage| in_a_sub_workflow_in_a_branch(stage, Kind::Legacy, "legacy"),
-        |stage| in_a_sub_workflow_in_a_branch(stage, Kind::ArrayNode, "array-with-a-name-so-long-that-pod-names-are-hashes"),
+        |stage| {
+            in_a_sub_workflow_in_a_branch(stage, Kind::ArrayNode, "array-with-a-name-so-long-that-pod-names-are-hashes")
+        },
         in_a_dynamic_node,
         |stage| in_a_mapped_launch_plan(stage, "item-one", 1),
         |stage| in_a_mapped_launch_plan(stage, "item-seven", 7),

@@ -25,7 +25,8 @@ impl Kind {
 
     /// Nodes that run so many pods side by side. `settings` go to each node that runs a task.
     pub fn nodes(self, id: &str, size: usize, settings: &Value) -> Vec<Value> {
-        let task = |id: &str, task: &str| merged(json!({"id": id, "kind": "task", "task": task, "resources": {}}), settings);
+        let task =
+            |id: &str, task: &str| merged(json!({"id": id, "kind": "task", "task": task, "resources": {}}), settings);
         let inputs: Vec<_> = (0..size).map(|number| json!({"scalar": {"primitive": {"integer": number}}})).collect();
         let inputs = json!({"inputBindings": [{"var": "x", "binding": {"collection": {"bindings": inputs}}}]});
         match self {
@@ -71,7 +72,8 @@ impl Workflow {
     }
 
     pub fn submit(stage: &Stage, name: &str, parts: &Value) -> Self {
-        let id = json!({"resourceType": "TASK", "project": "project", "domain": "domain", "name": "parse", "version": "1"});
+        let id =
+            json!({"resourceType": "TASK", "project": "project", "domain": "domain", "name": "parse", "version": "1"});
         let container = json!({"image": "app", "args": ["{{.outputPrefix}}"]});
         let task = json!({"id": id, "type": "container", "metadata": {}, "interface": {}, "container": container});
         let legacy = json!({

@@ -36,8 +36,10 @@ pub fn status(history: &[(&str, i64)]) -> Value {
         "Completed" => ("PhaseSuccess", "Succeeded"),
         _ => ("PhasePermanentFailure", "Failed"),
     };
-    let history: Vec<_> = history.iter().map(|(phase, at)| json!({"phase": phase, "occurredAt": pod::stamp(*at)})).collect();
-    let condition = json!({"type": condition, "status": "True", "reason": last, "lastTransitionTime": pod::stamp(since)});
+    let history: Vec<_> =
+        history.iter().map(|(phase, at)| json!({"phase": phase, "occurredAt": pod::stamp(*at)})).collect();
+    let condition =
+        json!({"type": condition, "status": "True", "reason": last, "lastTransitionTime": pod::stamp(since)});
     json!({"pluginPhase": phase, "pluginState": "AQID", "pluginStateVersion": 1, "attempts": 1, "conditions": [condition], "phaseHistory": history})
 }
 
