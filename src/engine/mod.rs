@@ -4,12 +4,14 @@
 mod flyte1;
 mod generic;
 mod owner;
+mod run;
 mod seam;
 
 use clap::Args;
 
 pub use self::{
     owner::{OwnerRef, owners_path},
+    run::{RunResult, RunState},
     seam::{Engine, Family, Guard, Identity, Judge, Owner, OwnerKind, Profile, Verdict},
 };
 use crate::{

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
 use super::{record::Record, series::Series};
-use crate::{names::label, outcome::Counts, pod::wire};
+use crate::{engine::RunResult, names::label, outcome::Counts, pod::wire};
 
 pub const GROUP: &str = "podledger.io";
 pub const VERSION: &str = "v1alpha1";
@@ -92,11 +92,20 @@ pub(super) struct Status {
     /// One record for each pod, less the shared fields and those that are unknown.
     #[schemars(with = "Vec<Record>")]
     records: Vec<Fields>,
+    /// How runs ended, by their owners' own word.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<RunResult>")]
+    runs: Vec<Fields>,
 }
 
 impl Page {
     pub fn record_count(&self) -> usize {
         self.status.records.len()
+    }
+
+    /// Without those that were spoilt by hand.
+    pub fn results(&self) -> impl Iterator<Item = RunResult> {
+        self.status.runs.iter().filter_map(|fields| RunResult::deserialize(fields).ok())
     }
 
     /// A record that was spoilt by hand is an error of its own, and hides no other.
@@ -154,6 +163,6 @@ impl Status {
             record.retain(|key, _| !shared.contains_key(key));
         }
         let counts = records.iter().filter_map(|record| record.get("outcome")?.as_str()?.parse().ok()).collect();
-        Self { counts, shared, records }
+        Self { counts, shared, records, runs: Vec::new() }
     }
 }

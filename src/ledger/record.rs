@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     engine::Family,
-    outcome::Outcome,
-    pod::{Uid, status::Phase},
+    outcome::{Loss, Outcome},
+    pod::{Uid, amount::Cores, status::Phase},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -32,7 +32,7 @@ pub struct Record {
     pub index: Option<u32>,
     /// The attempt at this index, from 0.
     pub attempt: Option<u32>,
-    /// The Flyte workflow's name.
+    /// The Flyte workflow, the CronJob or the Deployment.
     pub workflow: Option<String>,
     /// The Flyte task's name.
     pub task: Option<String>,
@@ -66,6 +66,33 @@ pub struct Record {
     /// When the record was made.
     #[schemars(with = "String")]
     pub recorded_at: Timestamp,
+    /// The container that decides the result.
+    pub container: Option<String>,
+    /// How often that container was restarted.
+    pub restarts: Option<u32>,
+    /// That container's image.
+    pub image: Option<String>,
+    /// The node's zone.
+    pub zone: Option<String>,
+    /// The UID of the pod's owner.
+    pub owner_uid: Option<String>,
+    /// The cores that the work asked for.
+    #[schemars(with = "Option<f64>")]
+    pub cpu: Option<Cores>,
+    /// The GPUs that the work asked for.
+    pub gpu: Option<u64>,
+    /// The bytes of memory that the work asked for.
+    pub memory_request: Option<u64>,
+    /// The work's memory limit, in bytes.
+    pub memory_limit: Option<u64>,
+    /// For an OOM kill, the limit of the container that was killed, in bytes.
+    pub oom_limit: Option<u64>,
+    /// The name of the rule that decided the outcome.
+    pub rule: Option<String>,
+    /// Whether the owner is the run, so that runs of one name can be told apart by ownerUid.
+    pub owner_is_run: Option<bool>,
+    /// Whether the owner's pods are attempts at one piece of work.
+    pub owner_is_subtask: Option<bool>,
 }
 
 impl Record {
@@ -87,6 +114,11 @@ impl Record {
     pub fn lost_seconds(&self) -> u64 {
         let lost = self.duration().filter(|_| self.outcome == Outcome::Preempted);
         lost.map_or(0, |lost| lost.as_secs().unsigned_abs())
+    }
+
+    /// Who took the pod, if it was preempted.
+    pub fn loss(&self) -> Option<Loss> {
+        (self.outcome == Outcome::Preempted).then(|| Loss::of(&self.reason))
     }
 
     /// One line for those who keep years. The message stays out, since logs travel further than ledgers.
@@ -114,6 +146,17 @@ impl Record {
             finishedAt = time(self.finished_at),
             deletedAt = time(self.deleted_at),
             recordedAt = %self.recorded_at,
+            container = self.container,
+            restarts = self.restarts,
+            image = self.image,
+            zone = self.zone,
+            ownerUid = self.owner_uid,
+            cpu = self.cpu.map(Cores::count),
+            gpu = self.gpu,
+            memoryRequest = self.memory_request,
+            memoryLimit = self.memory_limit,
+            oomLimit = self.oom_limit,
+            rule = self.rule,
             note,
             event = "record",
         );

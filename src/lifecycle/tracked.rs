@@ -283,6 +283,7 @@ impl Tracked {
             finished_at,
             deleted_at: self.history.deleted_at.filter(|_| finished_at.is_none()),
             recorded_at: Timestamp::from_second(now.as_second()).unwrap_or(now),
+            ..Record::default()
         }
     }
 }

@@ -68,6 +68,30 @@ impl FromIterator<Outcome> for Counts {
     }
 }
 
+/// Who took a preempted pod. Only the first says anything about its instance type or zone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Loss {
+    /// The node was taken away, drained or lost.
+    Machine,
+    /// The node had no room for the pod, or ran short of memory or disk.
+    Pressure,
+    /// A scheduler or a queue gave its place to other work.
+    Scheduler,
+}
+
+impl Loss {
+    pub fn of(reason: &str) -> Self {
+        match reason {
+            "Evicted" | "NodeAffinity" | "TaintToleration" | "TopologyAffinityError" => Self::Pressure,
+            _ if reason.starts_with("OutOf") => Self::Pressure,
+            "WorkloadEvictedDueToNodeFailures" => Self::Machine,
+            "PreemptionByScheduler" | "Preempting" | "Evict" | "NotAdmitted" => Self::Scheduler,
+            _ if reason.contains("Workload") || reason.ends_with("ByKueue") => Self::Scheduler,
+            _ => Self::Machine,
+        }
+    }
+}
+
 /// The reasons that podledger gives where Kubernetes gives none.
 pub mod reason {
     pub const COMPLETED: &str = "Completed";

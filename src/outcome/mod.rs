@@ -6,6 +6,6 @@ mod history;
 
 pub use self::{
     classify::{Progress, classify},
-    ending::{Counts, Ending, Outcome, reason},
+    ending::{Counts, Ending, Loss, Outcome, reason},
     history::History,
 };

@@ -1,5 +1,6 @@
 //! The slim view of a pod: all that is kept of it between two events.
 
+pub mod amount;
 pub mod node;
 pub mod status;
 pub mod wire;
