@@ -7,7 +7,7 @@ use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser};
 use jiff::SignedDuration;
 
 use crate::{
-    engine::Engines,
+    engine,
     values::{duration, object_name, size},
 };
 
@@ -50,7 +50,7 @@ pub struct Settings {
     pub log_level: LogLevel,
 
     #[command(flatten)]
-    pub engines: Engines,
+    pub engines: engine::Options,
 
     #[command(flatten)]
     pub ledger: LedgerSettings,
@@ -81,7 +81,7 @@ pub struct LedgerSettings {
     /// The most records in one page
     #[arg(long = "ledger-page-records", env = "PODLEDGER_LEDGER_PAGE_RECORDS", default_value_t = 64, value_parser = clap::value_parser!(u16).range(16..=128), value_name = "COUNT")]
     pub page_records: u16,
-    /// Keep termination messages, which can hold log tails, in records
+    /// Keep messages in records: exceptions, Events, and termination messages, which can hold log tails
     #[arg(long = "ledger-messages", env = "PODLEDGER_LEDGER_MESSAGES", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
     pub messages: bool,
 }

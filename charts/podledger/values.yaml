@@ -19,22 +19,23 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# These apply to Flyte 1 and Flyte 2 alike.
 flyte:
-  # Rebase propeller's finalizer writes onto the live pod, so that they cannot conflict.
+  # Rebase Flyte's finalizer writes onto the live pod, so that they cannot conflict or drop ours.
   guard: true
-  # Propeller's accounts, as NAME or NAMESPACE:NAME, where * matches anything.
+  # The accounts of propeller and of Flyte 2's executor, as NAME or NAMESPACE:NAME, where * matches anything.
   serviceAccounts: [flytepropeller, "*flyte-binary*"]
-  # Track ordinary task pods as well as map subtasks.
-  plainTasks: false
-  # How long a deleted pod may wait for propeller to save its result.
-  holdCap: 10m
+  # false leaves out Flyte 1's ordinary tasks, so that only its map subtasks are tracked.
+  plainTasks: true
+  # How long a deleted pod may wait for Flyte to save its result. On a node that is being drained, 10m at most.
+  holdCap: 24h
 
 ledger:
   # How long a run's records are kept after its last one.
   retention: 7d
   # The size of all ledgers past which the oldest runs are pruned.
   maxSize: 64Mi
-  # Keep termination messages in records. They can hold log tails.
+  # Keep messages in records: exceptions, runs' errors, Events, and termination messages, which can hold log tails.
   messages: true
   # The most records in one PodLedger object, from 16 to 128.
   pageRecords: 64

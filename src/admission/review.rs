@@ -9,6 +9,7 @@ use super::{
     request::{Request, Review},
 };
 use crate::{
+    engine,
     metrics::Metrics,
     names::FINALIZER,
     settings::{Mode, Settings},
@@ -42,26 +43,21 @@ fn patch_for(request: &Request, settings: &Settings, metrics: &Metrics) -> serde
     match &*request.operation {
         "CREATE" => {
             let pod = request.object.ok_or_else(required("object"))?.pod()?;
-            if !engines.is_wanted(&pod) {
+            if !engine::is_wanted(&pod, engines) {
                 return Ok(None);
             }
-            let identity = engines.identify(&pod);
+            let identity = engine::identify(&pod);
             let patch = inject::inject(&pod.metadata, &identity);
             if patch.is_some() && is_real && !pod.metadata.has_finalizer(FINALIZER) {
                 metrics.injected.inc();
-                metrics
-                    .unguarded
-                    .inc_by(u64::from(engines.of(&identity).guard().is_some_and(|guard| !guard.covers(user))));
+                let needs_guard = engines.guard && !identity.engine.finalizers.is_empty();
+                metrics.unguarded.inc_by(u64::from(needs_guard && !engines.guards(user)));
             }
             encode(patch.as_ref())
         }
-        "UPDATE" => {
+        "UPDATE" if engines.guards(user) => {
             // One account can run several engines.
-            let guarded = engines.all().into_iter().filter(|engine| engine.guard().is_some_and(|it| it.covers(user)));
-            let finalizers: Vec<_> = guarded.flat_map(|engine| engine.profile().finalizers).copied().collect();
-            if finalizers.is_empty() {
-                return Ok(None);
-            }
+            let finalizers: Vec<_> = engine::profiles().flat_map(|engine| engine.finalizers).copied().collect();
             let written = request.object.ok_or_else(required("object"))?;
             let patch = guard::guard(written, request.old_object.ok_or_else(required("oldObject"))?, &finalizers)?;
             metrics.rebased.inc_by(u64::from(patch.is_some() && is_real));

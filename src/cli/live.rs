@@ -9,13 +9,14 @@ use crate::{
     cluster::{
         Api, ApiError, Call, NAMESPACES,
         api::{METADATA, PROTOBUF},
-        collection, list,
+        collection, list, paths,
     },
-    engine::{OwnerRef, Verdict},
+    engine::OwnerRef,
     janitor::read_node,
     lifecycle::{Freshness, Tracked},
     names::label,
-    pod::{node::NodeState, wire},
+    outcome::{Verdict, Word},
+    pod::{node::NodeState, warning::Warning, wire},
     settings::Settings,
 };
 
@@ -64,8 +65,25 @@ async fn read_each<Key: Ord, T>(keys: impl Iterator<Item = Key>, read: impl Asyn
     reads.buffer_unordered(PARALLEL_READS).map(|(reply, key)| (key, reply)).collect().await
 }
 
+/// Events only improve a record, so failing to read them fails nothing.
+pub async fn read_warnings(api: &Api, pods: &mut [Tracked]) {
+    let namespaces: BTreeSet<_> = pods.iter().map(|pod| pod.reference.namespace.clone()).collect();
+    let Some(first) = namespaces.first() else { return };
+    let call = Call::get(paths::warnings((namespaces.len() == 1).then_some(first))).accept(PROTOBUF);
+    let mut by_uid: BTreeMap<_, _> = pods.iter_mut().map(|pod| (pod.reference.uid, pod)).collect();
+    let _ = list::for_each(api, call, |event: wire::Event| {
+        if let Some((about, warning)) = Warning::of(&event)
+            && let Some(pod) = by_uid.get_mut(&about.uid).filter(|pod| about.is(&pod.reference))
+        {
+            pod.see_warning(warning);
+        }
+    })
+    .await;
+}
+
 /// Does the live reads that a pod's phase could ask for, once. What cannot be read is marked as unreadable.
 pub async fn look_up(api: &Api, pods: &mut [Tracked]) {
+    read_warnings(api, pods).await;
     let ended = || pods.iter().filter(|pod| pod.view.may_have_ended());
     let nodes =
         read_each(ended().filter_map(|pod| pod.view.node.clone()), async |name| read_node(api, name).await).await;
@@ -77,10 +95,10 @@ pub async fn look_up(api: &Api, pods: &mut [Tracked]) {
 
     let mut by_owner = BTreeMap::<_, Vec<_>>::new();
     for pod in pods {
-        (pod.freshness, pod.was_read_past_cap) = (Freshness::Confirmed, true);
+        (pod.freshness, pod.owner_read_at) = (Freshness::Confirmed, jiff::Timestamp::MAX);
         pod.is_namespace_ending = namespaces.get(&pod.reference.namespace) == Some(&true);
         match pod.view.node.as_ref().and_then(|name| nodes.get(name)) {
-            Some(Ok(Some(node))) => pod.see_node(node.state, Some(&node.machine)),
+            Some(Ok(Some(node))) => pod.see_node(node.state, Some(node)),
             Some(Ok(None)) => pod.see_node(NodeState::Gone, None),
             Some(Err(_)) => pod.see_node(NodeState::Unreadable, None),
             None => {}
@@ -94,17 +112,14 @@ pub async fn look_up(api: &Api, pods: &mut [Tracked]) {
     let read_owner = async |(owner, pods): (OwnerRef, _)| (owner.read(api).await, owner, pods);
     let mut replies = stream::iter(by_owner).map(read_owner).buffer_unordered(PARALLEL_READS);
     while let Some((reply, owner, mut pods)) = replies.next().await {
-        let judged = reply.and_then(|text| {
-            owner.judge(text.as_deref(), &mut |judge| {
+        match reply.as_ref().map(|text| owner.parse(text.as_deref())) {
+            Ok(Ok(Some(object))) => (owner.kind.read)(&object, &mut |judge| {
                 for pod in &mut pods {
-                    pod.verdict = judge(&mut pod.identity);
+                    pod.word = judge(&mut pod.identity);
                 }
-            })
-        });
-        if judged.is_err() {
-            for pod in pods {
-                pod.verdict = Verdict::Unreadable;
-            }
+            }),
+            Ok(Ok(None)) => pods.into_iter().for_each(|pod| pod.word = Word::of_lost_owner(true)),
+            _ => pods.into_iter().for_each(|pod| pod.word = Verdict::Unreadable.into()),
         }
     }
 }

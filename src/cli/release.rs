@@ -125,11 +125,12 @@ pub fn confirm(question: &str, is_confirmed: bool) -> Result<()> {
 /// With `mark`, no janitor protects the unfinished ones again.
 pub async fn release(
     api: &Api,
-    pods: Vec<Tracked>,
+    mut pods: Vec<Tracked>,
     settings: Arc<Settings>,
     mark: bool,
     out: &mut dyn Write,
 ) -> Result<()> {
+    live::read_warnings(api, &mut pods).await;
     let (total, progress) = (pods.len(), ProgressBar::new(pods.len() as u64));
     let (mut stored, mut unstored, mut refused) = (0, BTreeMap::<String, usize>::new(), Vec::new());
     let on_report = |report| {

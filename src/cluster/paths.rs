@@ -14,3 +14,8 @@ pub fn collection(prefix: &str, namespace: Option<&str>, plural: &str) -> String
 pub fn with_query(path: &str, query: &str) -> String {
     format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
 }
+
+/// The Events that can tell how a pod ended.
+pub fn warnings(namespace: Option<&str>) -> String {
+    format!("{}?fieldSelector={}", collection("/api/v1", namespace, "events"), crate::pod::warning::SELECTOR)
+}

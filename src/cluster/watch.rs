@@ -30,8 +30,9 @@ use crate::metrics::{Metrics, Operation};
 
 /// The server is asked to end each watch this soon, so that a longer silence proves the connection dead.
 const WATCH_SECONDS: u64 = 15;
+const UNCACHED_WATCH_SECONDS: u64 = 1800;
 const CATCH_UP_SECONDS: u64 = 1;
-const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 4);
+const OVERTIME_SECONDS: u64 = 4;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
 const SHORTEST_WATCH: Duration = Duration::from_millis(100);
 
@@ -62,15 +63,18 @@ impl<T> Change<T> {
 pub enum Feed {
     /// A built-in kind: all of its objects, then their changes, in protobuf.
     Objects(&'static str),
-    /// A custom kind, which may not be installed: only its changes, each a whole JSON watch event.
-    CustomChanges(String),
+    /// The same for a kind that the API server does not cache. Each list or new watch of it goes to etcd, so there are
+    /// few, and a failure costs no list.
+    Uncached(String),
+    /// Any kind, which may not be installed: only its changes, each a whole JSON watch event.
+    Changes(String),
 }
 
 impl Feed {
     fn path(&self) -> &str {
         match self {
             Self::Objects(path) => path,
-            Self::CustomChanges(path) => path,
+            Self::Uncached(path) | Self::Changes(path) => path,
         }
     }
 }
@@ -137,15 +141,15 @@ impl<T> Follower<T> {
             Feed::Objects(path) if !self.has_listed => {
                 Call::get(with_query(path, "resourceVersion=0")).accept(PROTOBUF)
             }
-            Feed::Objects(path) => Call::get(path).accept(PROTOBUF),
-            Feed::CustomChanges(_) => self.probe(),
+            Feed::Objects(_) | Feed::Uncached(_) => Call::get(self.feed.path()).accept(PROTOBUF),
+            Feed::Changes(_) => self.probe(),
         };
         // A large cluster's list is slow to start, and sending it again would only make it slower.
         let mut list = List::open(&self.api, call.with(Patience::Full)).await?;
         (self.has_listed, self.is_lost) = (true, false);
         self.send(Change::Listing).await;
         while let Some(item) = list.next().await? {
-            if matches!(self.feed, Feed::Objects(_)) {
+            if !matches!(self.feed, Feed::Changes(_)) {
                 self.send(Change::Applied(item)).await;
             }
         }
@@ -159,6 +163,9 @@ impl<T> Follower<T> {
             None => self.list().await?,
         };
         self.version = Some(version.clone());
+        if matches!(self.feed, Feed::Uncached(_)) {
+            return self.watch(&version, UNCACHED_WATCH_SECONDS).await;
+        }
         self.watch(&version, if self.is_lost { CATCH_UP_SECONDS } else { WATCH_SECONDS }).await?;
         if self.is_lost {
             self.version = None;
@@ -178,16 +185,18 @@ impl<T> Follower<T> {
     async fn watch(&mut self, version: &str, seconds: u64) -> Result<(), ApiError> {
         let query = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
         let call = Call::get(with_query(self.feed.path(), &query));
-        let call = call.within(LONGEST_SILENCE).with(Patience::after(self.failures));
+        let longest_silence = Duration::from_secs(seconds.max(WATCH_SECONDS) + OVERTIME_SECONDS);
+        let call =
+            call.within(Duration::from_secs(WATCH_SECONDS + OVERTIME_SECONDS)).with(Patience::after(self.failures));
         match self.feed {
-            Feed::Objects(_) => {
+            Feed::Objects(_) | Feed::Uncached(_) => {
                 let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_OBJECT_BYTES).new_codec();
-                let frames = Frames::open(&self.api, call.accept(PROTOBUF), codec, LONGEST_SILENCE).await?;
+                let frames = Frames::open(&self.api, call.accept(PROTOBUF), codec, longest_silence).await?;
                 self.forward(frames, |frame| Event::from_protobuf(frame.freeze())).await
             }
-            Feed::CustomChanges(_) => {
+            Feed::Changes(_) => {
                 let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_OBJECT_BYTES);
-                self.forward(Frames::open(&self.api, call, codec, LONGEST_SILENCE).await?, Event::from_json).await
+                self.forward(Frames::open(&self.api, call, codec, longest_silence).await?, Event::from_json).await
             }
         }
     }
@@ -212,7 +221,7 @@ impl<T> Follower<T> {
     }
 
     async fn on_failure(&mut self, error: &ApiError, metrics: &Metrics) {
-        let is_not_installed = error.code() == Some(404) && matches!(self.feed, Feed::CustomChanges(_));
+        let is_not_installed = error.code() == Some(404) && matches!(self.feed, Feed::Changes(_));
         let is_routine = is_not_installed || error.code() == Some(410);
         if !is_routine {
             metrics.error(Operation::Watch, error);

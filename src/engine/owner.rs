@@ -2,7 +2,10 @@
 
 use compact_str::CompactString;
 
-use super::seam::{Identity, Owner, OwnerKind, Verdict, WithJudge};
+use super::{
+    run::RunResult,
+    seam::{Identity, Owner, OwnerKind, owner_name},
+};
 use crate::{
     cluster::{Api, ApiError, Call, api::METADATA, collection, found},
     pod::Uid,
@@ -37,6 +40,12 @@ impl OwnerRef {
         Self { uid: metadata.uid, namespace: metadata.namespace.clone(), name: metadata.name.clone(), kind }
     }
 
+    pub fn owns(&self, namespace: &str, pod: &Identity) -> bool {
+        pod.engine.owner == Some(self.kind)
+            && pod.owner_name.as_deref() == Some(&self.name)
+            && namespace == self.namespace
+    }
+
     pub fn path(&self) -> String {
         format!("{}/{}", owners_path(self.kind, Some(&self.namespace)), self.name)
     }
@@ -55,19 +64,26 @@ impl OwnerRef {
         }
     }
 
-    /// Lends out a judge for what `read` returned, and says whether the owner still exists.
-    pub fn judge(&self, text: Option<&[u8]>, with_judge: WithJudge) -> Result<bool, ApiError> {
-        let owner = text.map(serde_json::from_slice::<Owner>).transpose().map_err(ApiError::unreadable)?;
-        match owner {
+    /// What `read` returned, or `None` if this owner is gone.
+    pub fn parse<'a>(&self, text: Option<&'a [u8]>) -> Result<Option<Owner<'a>>, ApiError> {
+        Ok(self.parse_namesake(text)?.filter(|owner| owner.metadata.uid == self.uid))
+    }
+
+    fn parse_namesake<'a>(&self, text: Option<&'a [u8]>) -> Result<Option<Owner<'a>>, ApiError> {
+        match text.map(serde_json::from_slice::<Owner>).transpose().map_err(ApiError::unreadable)? {
             Some(owner) if owner.metadata.name != self.name => Err(ApiError::unreadable("it is about another object")),
-            Some(owner) if owner.metadata.uid == self.uid => {
-                (self.kind.read)(&owner, with_judge);
-                Ok(true)
-            }
-            _ => {
-                with_judge(&|_| Verdict::Over);
-                Ok(false)
-            }
+            owner => Ok(owner),
         }
     }
+}
+
+pub async fn read_run(
+    api: &Api,
+    kind: &'static OwnerKind,
+    namespace: &str,
+    run: &str,
+) -> Result<Option<RunResult>, ApiError> {
+    let Some(name) = owner_name(format!("{run}{}", kind.run_suffix).as_bytes()) else { return Ok(None) };
+    let owner = OwnerRef { uid: Uid::nil(), namespace: namespace.into(), name: (*name).into(), kind };
+    Ok(owner.parse_namesake(owner.read(api).await?.as_deref())?.as_ref().and_then(kind.run))
 }

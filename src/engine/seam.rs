@@ -1,36 +1,40 @@
 //! The questions that an engine answers. The rest of podledger knows engines only through these.
 
-use std::{any::Any, fmt::Debug};
+use std::{any::Any, collections::BTreeMap, fmt::Debug};
 
 use compact_str::{CompactString, ToCompactString};
-use jiff::SignedDuration;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
 use serde_json::value::RawValue;
-use strum::IntoStaticStr;
 
-use crate::{names::label, pod::wire, text::Shared};
+use super::{family::Family, options::Options, run::RunResult};
+use crate::{
+    names::label,
+    outcome::{Stop, StopCause, Word},
+    pod::{Uid, wire},
+    text::{self, Shared},
+};
 
-/// An engine with its settings. The defaults suit one that leaves its pods to themselves.
-pub trait Engine {
+/// An engine's behaviour. The defaults suit one that leaves its pods to themselves.
+pub trait Engine: Sync {
     fn profile(&self) -> &'static Profile;
 
     /// `None` if the pod is not this engine's.
     fn identify(&self, pod: &wire::Pod) -> Option<Identity>;
 
     /// Whether this pod is tracked without having opted in.
-    fn tracks(&self, _pod: &wire::Pod) -> bool {
+    fn tracks(&self, _pod: &wire::Pod, _options: &Options) -> bool {
         false
     }
 
-    /// How long a deleted pod may wait for the engine to save its result.
-    fn hold_cap(&self) -> SignedDuration {
-        SignedDuration::ZERO
+    /// The same in words, or `None` if only pods that opt in are.
+    fn scope(&self, _options: &Options) -> Option<&'static str> {
+        None
     }
 
-    /// `None` if the engine's writes to pods are not guarded.
-    fn guard(&self) -> Option<&dyn Guard> {
-        None
+    /// Whether this pod runs the engine's controller.
+    fn is_controller(&self, _pod: &wire::Pod) -> bool {
+        false
     }
 
     /// The workflow that a pod belongs to, going by its metadata alone.
@@ -39,50 +43,26 @@ pub trait Engine {
     }
 }
 
-/// Which writes are the engine's own, and so are rebased onto the live pod.
-pub trait Guard {
-    fn covers(&self, username: &str) -> bool;
-
-    /// Whether this pod runs the engine's controller.
-    fn is_controller(&self, pod: &wire::Pod) -> bool;
-
-    /// The chart value that lists the controller's accounts.
-    fn accounts_value(&self) -> &'static str;
-}
-
-/// What holds for an engine under any settings.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Profile {
+    pub name: &'static str,
     pub family: Family,
     /// The program that runs the pods, as messages name it in full and in short.
     pub controller: &'static str,
     pub controller_in_short: &'static str,
-    /// The engine's own finalizers, which podledger may remove once the engine is done with a pod.
+    /// The engine's own finalizers, which podledger may remove once the engine is done with a pod. Its writes of
+    /// them are guarded.
     pub finalizers: &'static [&'static str],
     pub owner: Option<&'static OwnerKind>,
+    /// It must read a pod's result, so the pod is held until its owner shows that.
+    pub reads_results: bool,
+    /// It retries a stopped pod under the same name, which it cannot do while that pod exists.
+    pub reuses_names: bool,
+    /// How long after deleting a pod it may take to save why.
+    pub reason_delay: SignedDuration,
 }
 
-/// A record's `engine`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Family {
-    Flyte,
-    #[default]
-    Generic,
-}
-
-impl Family {
-    /// As a sentence has it.
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Flyte => "Flyte",
-            Self::Generic => "Kubernetes",
-        }
-    }
-}
-
-/// The custom resource in which an engine saves its pods' results.
+/// The object that owns an engine's pods.
 #[derive(Debug)]
 pub struct OwnerKind {
     pub group: &'static str,
@@ -91,17 +71,23 @@ pub struct OwnerKind {
     pub kind: &'static str,
     /// Parses an owner once, and lends out a judge for any number of its pods.
     pub read: fn(&Owner, WithJudge),
+    /// How the run stands, if this owner is a tracked run.
+    pub run: fn(&Owner) -> Option<RunResult>,
+    /// What the name of a run's owner has after the run's own.
+    pub run_suffix: &'static str,
 }
 
 pub type WithJudge<'a> = &'a mut dyn FnMut(Judge);
 
-/// Says whether the owner still needs a pod, and fills in what the pod's own name and labels did not tell.
-pub type Judge<'a> = &'a dyn Fn(&mut Identity) -> Verdict;
+/// Gives the owner's word on a pod, and fills in what the pod's own name and labels did not tell.
+pub type Judge<'a> = &'a dyn Fn(&mut Identity) -> Word;
 
-/// An owner as it passes by. Its status is left unparsed, since most owners have no tracked pod.
+/// An owner as it passes by. Its larger parts are left unparsed, since most owners have no tracked pod.
 #[derive(Deserialize)]
 pub struct Owner<'a> {
     pub metadata: OwnerMeta,
+    #[serde(borrow, default)]
+    pub spec: Option<&'a RawValue>,
     #[serde(borrow, default)]
     pub status: Option<&'a RawValue>,
 }
@@ -111,8 +97,36 @@ pub struct Owner<'a> {
 pub struct OwnerMeta {
     pub namespace: CompactString,
     pub name: CompactString,
-    pub uid: crate::pod::Uid,
-    pub deletion_timestamp: Option<serde::de::IgnoredAny>,
+    pub uid: Uid,
+    pub resource_version: CompactString,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub labels: BTreeMap<CompactString, CompactString>,
+    pub owner_references: Vec<wire::Owner>,
+}
+
+/// Whatever cannot be parsed counts as not there.
+pub fn lenient<'a, T: Default + Deserialize<'a>>(raw: Option<&'a RawValue>) -> T {
+    raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+}
+
+/// An owner's times and those of its pods' deletions come from different clocks, and from either side of the deletion.
+pub fn shortly_before(time: Option<Timestamp>) -> Option<Timestamp> {
+    time?.checked_sub(SignedDuration::from_secs(5)).ok()
+}
+
+impl OwnerMeta {
+    /// The deletion of an owner takes its pods along.
+    pub fn abort(&self) -> Option<Box<Stop>> {
+        self.deletion_timestamp.map(|at| Stop::new(StopCause::RunAborted, shortly_before(Some(at)), ""))
+    }
+}
+
+/// An owner's name goes into a URL, and the pod's author chose it.
+pub fn owner_name(name: &[u8]) -> Option<Shared> {
+    let is_plain = |byte: &u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+    let is_valid = name.first().is_some_and(is_plain) && name.iter().all(|byte| is_plain(byte) || b"-.".contains(byte));
+    text::shared(name).filter(|_| is_valid)
 }
 
 impl PartialEq for OwnerKind {
@@ -135,33 +149,6 @@ impl Ord for OwnerKind {
     }
 }
 
-/// Whether an owner still needs a pod. Later variants know more, so `max` merges what several reads have shown.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
-    /// No read of the owner has covered this pod yet.
-    #[default]
-    Unread,
-    /// Reads of the owner have been failing for some seconds.
-    Unreadable,
-    /// The result is not saved, or what is saved makes no sense.
-    Needed,
-    /// The engine has moved on, and no longer says how this attempt went.
-    Over,
-    /// The engine counts the attempt as failed, whatever the exit code.
-    Failed,
-    Succeeded,
-}
-
-impl Verdict {
-    pub fn is_done(self) -> bool {
-        self >= Self::Over
-    }
-
-    pub fn is_known(self) -> bool {
-        self >= Self::Needed
-    }
-}
-
 /// What a pod is to its engine.
 #[derive(Debug)]
 pub struct Identity {
@@ -175,6 +162,9 @@ pub struct Identity {
     /// The owner whose word is waited for. `None` if the pod names none that could exist.
     pub owner_name: Option<Shared>,
     pub owner_uid: Option<Shared>,
+    pub owner_is_run: bool,
+    /// The owner's pods are attempts at one piece of work.
+    pub owner_is_subtask: bool,
     pub workflow: Option<Shared>,
     pub task: Option<Shared>,
     /// The engine's own note of where to find the pod in its owner.
@@ -192,6 +182,8 @@ impl Identity {
             attempt: None,
             owner_name: None,
             owner_uid: None,
+            owner_is_run: false,
+            owner_is_subtask: false,
             workflow: None,
             task: None,
             place: None,

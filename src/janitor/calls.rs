@@ -5,10 +5,12 @@ use tracing::{Instrument, Span, debug_span};
 
 use super::core::{LedgerReply, Reply, Request};
 use crate::{
-    cluster::{Api, ApiError, Call, NODES, collection, found},
-    ledger::store,
+    cluster::{Api, ApiError, Call, NODES, api::METADATA_LIST, collection, found, list},
+    engine::{OwnerKind, OwnerRef, owners_path},
+    ledger::store::{self, Contents},
     names::FIELD_MANAGER,
     pod::{node::NodeView, wire},
+    text,
 };
 
 pub async fn call(api: Api, request: Request) -> Reply {
@@ -32,7 +34,7 @@ fn span_of(request: &Request) -> Span {
         | Request::DeletePage(run, _) => {
             debug_span!("request", kind, namespace = &*run.namespace, run = &*run.stem)
         }
-        Request::ListAllPages => debug_span!("request", kind),
+        Request::ListRuns(_) | Request::ListAllPages => debug_span!("request", kind),
     }
 }
 
@@ -46,6 +48,7 @@ async fn answer(api: &Api, request: &Request) -> Result<Reply, ApiError> {
         Request::ReadPod(pod) => Reply::Pod(pod.uid, Ok(found(api.protobuf(Call::get(pod.path())).await)?)),
         Request::ReadNode(name) => Reply::Node(name.clone(), Ok(read_node(api, name).await?)),
         Request::ReadOwner(owner) => Reply::Owner(owner.clone(), Ok(owner.read(api).await?)),
+        Request::ListRuns(kind) => Reply::Runs(kind, Ok(Box::pin(list_runs(api, kind)).await?)),
         Request::ListPages(series) => {
             ledger(series, LedgerReply::Listed(Box::pin(store::heads_of(api, series)).await?))
         }
@@ -73,9 +76,20 @@ async fn answer(api: &Api, request: &Request) -> Result<Reply, ApiError> {
                 "count": 1,
             });
             api.bytes(Call::create(&collection("/api/v1", Some(&pod.namespace), "events"), &event)).await?;
-            Reply::Warning(Ok(()))
+            Reply::Warned(Ok(()))
         }
     })
+}
+
+async fn list_runs(api: &Api, kind: &'static OwnerKind) -> Result<(Vec<OwnerRef>, Contents), ApiError> {
+    let (call, mut owners) = (Call::get(format!("{}?resourceVersion=0", owners_path(kind, None))), Vec::new());
+    let reference = |meta: &wire::Meta| {
+        let name = text::name(&meta.name).filter(|name| name.ends_with(kind.run_suffix))?;
+        Some(OwnerRef { uid: meta.uid()?, namespace: text::name(&meta.namespace)?, name, kind })
+    };
+    list::for_each(api, call.accept(METADATA_LIST), |it: wire::Object| owners.extend(reference(&it.metadata))).await?;
+    let contents = if owners.is_empty() { Contents::default() } else { store::contents(api).await? };
+    Ok((owners, contents))
 }
 
 /// `None` if there is no such node.

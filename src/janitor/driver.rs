@@ -23,10 +23,10 @@ use super::{
 };
 use crate::{
     cluster::{
-        Api, NAMESPACES, NODES, PODS,
+        Api, NAMESPACES, NODES, PODS, paths,
         watch::{Change, Feed, follow},
     },
-    engine::{OwnerKind, owners_path},
+    engine::{self, OwnerKind, owners_path},
     lifecycle::{Policy, Tracked},
     metrics::{Metrics, Operation},
     pod::wire,
@@ -46,6 +46,7 @@ enum Input {
     Pod(Change<Bytes>),
     Node(Change<Bytes>),
     Namespace(Change<Bytes>),
+    Warning(Change<Bytes>),
     Owner(&'static OwnerKind, Change<Bytes>),
 }
 
@@ -80,6 +81,7 @@ impl Driver {
             Input::Pod(change) => decoded(change).map(Event::Pod),
             Input::Node(change) => decoded(change).map(Event::Node),
             Input::Namespace(change) => decoded(change).map(Event::Namespace),
+            Input::Warning(change) => decoded(change).map(Event::Warning),
             Input::Owner(kind, change) => Ok(Event::Owner(kind, change)),
         }
     }
@@ -121,10 +123,16 @@ pub async fn run(api: Api, settings: Arc<Settings>, metrics: Metrics, stop: impl
     for (path, wrap) in [(NODES, Input::Node as fn(_) -> _), (NAMESPACES, Input::Namespace), (PODS, Input::Pod)] {
         watches.spawn(follow(api.clone(), Feed::Objects(path), object_sender.clone(), wrap, metrics.clone()));
     }
-    for kind in settings.engines.owner_kinds() {
-        let (feed, wrap) = (Feed::CustomChanges(owners_path(kind, None)), move |change| Input::Owner(kind, change));
+    for kind in engine::owner_kinds() {
+        let (feed, wrap) = (Feed::Changes(owners_path(kind, None)), move |change| Input::Owner(kind, change));
         watches.spawn(follow(api.clone(), feed, owner_sender.clone(), wrap, metrics.clone()));
     }
+
+    // Events are kept only for known pods, so they are listed after each list of those.
+    let (feed, follower) = (Feed::Uncached(paths::warnings(None)), api.clone());
+    let follow_warnings =
+        || follow(follower.clone(), feed.clone(), object_sender.clone(), Input::Warning, metrics.clone());
+    let mut warnings = JoinSet::new();
 
     let (mut driver, mut stop) = (Driver::new(api, settings, Policy::Wait), pin!(stop));
     let publish = |report| reports::publish(report, &metrics);
@@ -146,6 +154,11 @@ pub async fn run(api: Api, settings: Arc<Settings>, metrics: Metrics, stop: impl
         };
         is_flooded = objects.len() >= QUEUED_CHANGES / 2;
         for change in first.into_iter().chain(std::iter::from_fn(|| objects.try_recv().ok())) {
+            if matches!(change, Input::Pod(Change::Listed))
+                || (matches!(change, Input::Pod(Change::Lost)) && warnings.is_empty())
+            {
+                warnings = JoinSet::from_iter([follow_warnings()]);
+            }
             match driver.decode(change) {
                 Ok(event) => driver.handle(event),
                 Err(error) => metrics.error(Operation::Parse, &error),
@@ -155,7 +168,7 @@ pub async fn run(api: Api, settings: Arc<Settings>, metrics: Metrics, stop: impl
         reports::publish_gauges(&driver.core, &metrics, Instant::now());
     }
 
-    drop(watches);
+    drop((watches, warnings));
     driver.handle(Event::Stopping);
     let flush = async {
         loop {

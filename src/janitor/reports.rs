@@ -9,7 +9,9 @@ use crate::{
     cluster::ApiError,
     ledger::Record,
     lifecycle::Patch,
-    metrics::{About, Metrics, Operation, PodState, Watched},
+    metrics::{About, MachineEnding, Metrics, Operation, PodState, Watched},
+    outcome::{Loss, Outcome},
+    pod::{amount::Cores, exit::OOM_KILLED},
 };
 
 pub fn publish(report: Report, metrics: &Metrics) {
@@ -70,6 +72,26 @@ fn count(record: &Record, metrics: &Metrics) {
         &record.reason,
         record.lost_seconds(),
     );
+    let ending = match (record.outcome, record.loss()) {
+        (_, Some(Loss::Machine)) => MachineEnding::Preempted,
+        (_, Some(Loss::Pressure)) => MachineEnding::Evicted,
+        (_, Some(Loss::Scheduler)) => MachineEnding::Displaced,
+        (Outcome::Succeeded, _) => MachineEnding::Succeeded,
+        (Outcome::Failed, _) if record.reason == OOM_KILLED => MachineEnding::OomKilled,
+        (Outcome::Failed, _) => MachineEnding::Failed,
+        _ => MachineEnding::Aborted,
+    };
+    let seconds = record.duration().unwrap_or_default().as_secs_f64();
+    let (cpus, gpus) = (record.cpu.map_or(0.0, Cores::count), record.gpu.unwrap_or_default() as f64);
+    if record.node.is_some() {
+        metrics.machines.count(
+            record.instance_type.as_deref(),
+            record.zone.as_deref(),
+            ending,
+            cpus * seconds,
+            gpus * seconds,
+        );
+    }
 }
 
 pub fn publish_gauges(core: &Core, metrics: &Metrics, now: Instant) {
@@ -79,5 +101,6 @@ pub fn publish_gauges(core: &Core, metrics: &Metrics, now: Instant) {
     for watch in Watched::VARIANTS {
         metrics.watch_down_seconds(*watch).set(core.downtime(*watch, now).as_secs_f64());
     }
+    metrics.oldest_unread_seconds.set(core.oldest_unread().as_secs_f64());
     metrics.oldest_blocked_seconds.set(core.oldest_blocked(now).as_secs_f64());
 }

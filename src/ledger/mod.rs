@@ -3,6 +3,7 @@
 
 pub mod crd;
 mod earliest;
+mod item;
 mod page;
 pub mod prune;
 pub mod read;
@@ -12,6 +13,7 @@ pub mod store;
 
 pub use self::{
     earliest::{Origin, keep_earliest},
+    item::Item,
     page::{Page, PageHead},
     record::Record,
     series::{Series, path},

@@ -7,8 +7,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{record::Record, series::Series};
-use crate::{engine::RunResult, names::label, outcome::Counts, pod::wire};
+use super::{item::Item, record::Record, series::Series};
+use crate::{
+    engine::RunResult,
+    names::label,
+    outcome::Counts,
+    pod::{Uid, wire},
+};
 
 pub const GROUP: &str = "podledger.io";
 pub const VERSION: &str = "v1alpha1";
@@ -16,6 +21,8 @@ pub const KIND: &str = "PodLedger";
 /// These two let the pruner work from metadata alone.
 const BYTES_ANNOTATION: &str = "podledger.io/bytes";
 const WRITTEN_ANNOTATION: &str = "podledger.io/written";
+/// The UIDs of the runs whose results are on the page, so that those without one are found from metadata too.
+const RESULTS_ANNOTATION: &str = "podledger.io/results";
 /// What the API server adds to a page: its UID, times and managed fields.
 const OVERHEAD_BYTES: usize = 900;
 /// These stay on each record, so that a reader of the raw object can always tell what became of a pod.
@@ -78,6 +85,10 @@ impl PageHead {
     }
 }
 
+pub(super) fn runs_with_results(meta: &wire::Meta) -> impl Iterator<Item = Uid> {
+    meta.annotation(RESULTS_ANNOTATION).unwrap_or_default().split(',').filter_map(|uid| uid.parse().ok())
+}
+
 /// How the pods on this page ended.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -86,7 +97,7 @@ pub(super) struct Status {
     #[serde(skip_deserializing)]
     #[schemars(!skip_deserializing)]
     counts: Counts,
-    /// The fields that all of the records have in common, stored once.
+    /// The value that most records have for a field, stored once. A record that differs has its own.
     #[schemars(with = "Record")]
     shared: Fields,
     /// One record for each pod, less the shared fields and those that are unknown.
@@ -99,8 +110,8 @@ pub(super) struct Status {
 }
 
 impl Page {
-    pub fn record_count(&self) -> usize {
-        self.status.records.len()
+    pub fn item_count(&self) -> usize {
+        self.status.records.len() + self.status.runs.len()
     }
 
     /// Without those that were spoilt by hand.
@@ -123,13 +134,21 @@ impl Page {
         self,
         series: &Series,
         number: u32,
-        added: &[Record],
+        added: &[Item],
         now: Timestamp,
     ) -> serde_json::Result<Outgoing> {
-        let Self { mut metadata, status: Status { shared, records, .. } } = self;
-        let kept = records.into_iter().map(|own| shared.clone().into_iter().chain(own).collect());
-        let status =
-            serde_json::value::to_raw_value(&Status::of(kept.chain(added.iter().map(stored_fields)).collect()))?;
+        let Self { mut metadata, status: Status { shared, records, mut runs, .. } } = self;
+        let mut records: Vec<_> =
+            records.into_iter().map(|own| shared.clone().into_iter().chain(own).collect()).collect();
+        for item in added {
+            match item {
+                Item::Record(record) => records.push(stored_fields(record)),
+                Item::Result(result) => runs.push(stored_fields(result)),
+            }
+        }
+        let uids: Vec<_> = runs.iter().filter_map(|run| run.get("uid")?.as_str()).collect();
+        metadata.annotations.extend((!uids.is_empty()).then(|| (RESULTS_ANNOTATION.into(), uids.join(","))));
+        let status = serde_json::value::to_raw_value(&Status::of(records, runs))?;
         metadata.name = series.page_name(number);
         metadata.labels.insert(label::RUN.into(), series.stem.to_string());
         metadata
@@ -146,23 +165,35 @@ fn stored_length(json: &str) -> usize {
     json.len() + escaped.map(|character| 6 - character.len()).sum::<usize>()
 }
 
-fn stored_fields(record: &Record) -> Fields {
-    let Ok(Value::Object(mut fields)) = serde_json::to_value(record) else { return Fields::new() };
+fn stored_fields(item: &impl Serialize) -> Fields {
+    let Ok(Value::Object(mut fields)) = serde_json::to_value(item) else { return Fields::new() };
     fields.retain(|key, value| !value.is_null() && key != "namespace");
     fields
 }
 
+/// The value that over half of the records have for `key`, unless one lacks the field and so cannot override it.
+fn majority<'a>(records: &'a [Fields], key: &str) -> Option<&'a Value> {
+    let values: Vec<_> = records.iter().map(|record| record.get(key)).collect::<Option<_>>()?;
+    // Boyer and Moore's vote finds the only value that can have a majority.
+    let vote = |(leader, lead): (Option<&'a Value>, usize), value: &&'a Value| match leader {
+        Some(leader) if leader == *value => (Some(leader), lead + 1),
+        Some(leader) if lead > 0 => (Some(leader), lead - 1),
+        _ => (Some(*value), 1),
+    };
+    let (leader, _) = values.iter().fold((None, 0), vote);
+    leader.filter(|leader| 2 * values.iter().filter(|value| *value == leader).count() > values.len())
+}
+
 impl Status {
-    /// The API server's work follows the number of fields, so those that all records share are stored once.
-    fn of(mut records: Vec<Fields>) -> Self {
-        let mut shared = records.first().cloned().unwrap_or_default();
-        shared.retain(|key, value| {
-            !NEVER_SHARED.contains(&key.as_str()) && records.iter().all(|it| it.get(key) == Some(value))
-        });
+    /// The API server's work follows the number of fields, so values that repeat are stored once.
+    fn of(mut records: Vec<Fields>, runs: Vec<Fields>) -> Self {
+        let keys =
+            records.first().into_iter().flat_map(Fields::keys).filter(|key| !NEVER_SHARED.contains(&key.as_str()));
+        let shared: Fields = keys.filter_map(|key| Some((key.clone(), majority(&records, key)?.clone()))).collect();
         for record in &mut records {
-            record.retain(|key, _| !shared.contains_key(key));
+            record.retain(|key, value| shared.get(key) != Some(value));
         }
         let counts = records.iter().filter_map(|record| record.get("outcome")?.as_str()?.parse().ok()).collect();
-        Self { counts, shared, records, runs: Vec::new() }
+        Self { counts, shared, records, runs }
     }
 }

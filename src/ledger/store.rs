@@ -1,14 +1,14 @@
 //! The single calls on pages. None of them decides anything.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use futures::future::try_join_all;
 use serde_json::json;
 
 use super::{
-    page::{Page, PageHead},
-    record::Record,
+    item::Item,
+    page::{Page, PageHead, runs_with_results},
     series::{Series, path},
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
         found, list,
     },
     names::label,
-    pod::wire,
+    pod::{Uid, wire},
 };
 
 /// Each series' pages, in order.
@@ -28,7 +28,7 @@ pub type Heads = BTreeMap<Series, Vec<PageHead>>;
 #[derive(Debug, Clone)]
 pub struct PageVersion {
     pub version: u64,
-    pub record_count: usize,
+    pub item_count: usize,
     /// As text it takes a fraction of the memory.
     pub text: Bytes,
 }
@@ -37,7 +37,7 @@ pub struct PageVersion {
 pub struct StoredPage {
     pub page: PageVersion,
     /// Without those that were spoilt by hand.
-    pub records: Vec<Record>,
+    pub items: Vec<Item>,
 }
 
 #[derive(Debug, Clone)]
@@ -45,7 +45,7 @@ pub struct PageWrite {
     pub number: u32,
     /// The version to append to. Without one the page is created.
     pub base: Option<PageVersion>,
-    pub added: Vec<Record>,
+    pub added: Vec<Item>,
 }
 
 /// Lists from the API server's cache, which can be a little behind: selecting by label in etcd would decode every page.
@@ -62,6 +62,23 @@ pub async fn heads(api: &Api, namespace: Option<&str>, selector: &str) -> Result
         pages.sort_unstable_by_key(|page| page.number);
     }
     Ok(heads)
+}
+
+/// Which runs the ledgers know.
+#[derive(Debug, Default)]
+pub struct Contents {
+    pub series: BTreeSet<Series>,
+    pub with_results: BTreeSet<Uid>,
+}
+
+pub async fn contents(api: &Api) -> Result<Contents, ApiError> {
+    let (call, mut contents) = (Call::get(format!("{}?resourceVersion=0", path(None))), Contents::default());
+    list::for_each(api, call.accept(METADATA_LIST), |wire::Object { metadata }| {
+        contents.series.extend(Series::of_page(&metadata).map(|(series, _)| series));
+        contents.with_results.extend(runs_with_results(&metadata));
+    })
+    .await?;
+    Ok(contents)
 }
 
 /// The pages under `stem`, for each namespace that has any.
@@ -87,9 +104,10 @@ pub async fn read(api: &Api, series: &Series, numbers: &[u32]) -> Result<Vec<(u3
         let version = wire::parse(Some(&page.metadata.resource_version));
         let version = version.filter(|_| page.metadata.name == series.page_name(number));
         let version = version.ok_or_else(|| ApiError::unreadable("it is not the page that was asked for"))?;
-        let record_count = page.record_count();
-        let records = page.into_records().flatten().collect();
-        Ok((number, Some(StoredPage { page: PageVersion { version, record_count, text }, records })))
+        let item_count = page.item_count();
+        let mut items: Vec<_> = page.results().map(|result| Item::Result(result.into())).collect();
+        items.extend(page.into_records().flatten().map(|record| Item::Record(record.into())));
+        Ok((number, Some(StoredPage { page: PageVersion { version, item_count, text }, items })))
     };
     try_join_all(numbers.iter().copied().map(read_one)).await
 }
@@ -100,7 +118,7 @@ pub async fn write(api: &Api, series: &Series, write: &PageWrite) -> Result<Page
         page = serde_json::from_slice(&base.text).map_err(ApiError::unreadable)?;
         page.metadata.resource_version = base.version.to_string();
     }
-    let record_count = page.record_count() + write.added.len();
+    let item_count = page.item_count() + write.added.len();
     let object = page.with(series, write.number, &write.added, api.now()).map_err(ApiError::unreadable)?;
     let call = match write.base {
         Some(_) => Call::replace(&series.page_path(write.number), &object),
@@ -108,7 +126,7 @@ pub async fn write(api: &Api, series: &Series, write: &PageWrite) -> Result<Page
     };
     let text = call.body();
     let version = api.protobuf::<wire::Object>(call.accept(METADATA)).await?.metadata.version();
-    Ok(PageVersion { version, record_count, text })
+    Ok(PageVersion { version, item_count, text })
 }
 
 /// Fails with a conflict if the page has been written to since it was listed.

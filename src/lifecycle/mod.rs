@@ -3,6 +3,7 @@
 
 mod patch;
 mod phase;
+mod record;
 mod tracked;
 
 pub use self::{

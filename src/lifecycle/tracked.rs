@@ -2,20 +2,24 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    engine::{self, Identity, OwnerRef, Verdict},
-    ledger::{Record, Series},
+    engine::{self, Identity, OwnerRef},
+    ledger::Series,
     names::{FIELD_MANAGER, FINALIZER, label},
-    outcome::{Ending, History, Outcome, Progress, classify, reason},
+    outcome::{Ending, Evidence, History, NameWanted, Outcome, Progress, Verdict, Word, classify},
     pod::{
-        PodRef, PodView,
-        node::{Machine, NodeState},
+        PodRef, PodView, after,
+        node::{Machine, NodeState, NodeView},
+        warning::Warning,
         wire,
     },
     settings::{Mode, Settings},
 };
+
+/// How long a record waits for an exception's text that its engine is about to save.
+const ERROR_PATIENCE: SignedDuration = SignedDuration::from_secs(5);
 
 /// What podledger owes a pod under its settings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,7 +83,6 @@ pub struct Tracked {
     pub reference: PodRef,
     pub view: PodView,
     pub freshness: Freshness,
-    pub created_at: Timestamp,
     /// These two are fixed at first sight, so that a pod keeps its run whatever happens to its labels.
     pub identity: Identity,
     pub series: Series,
@@ -92,9 +95,13 @@ pub struct Tracked {
     /// Kept here because the node may be gone by the end.
     pub machine: Option<Arc<Machine>>,
     pub is_namespace_ending: bool,
-    pub verdict: Verdict,
-    /// A live read of the owner that was sent after the hold's cap has been answered.
-    pub was_read_past_cap: bool,
+    /// The first list of Events is not in yet.
+    pub awaits_events: bool,
+    pub word: Word,
+    /// When the last live read of the owner that was answered had been sent.
+    pub owner_read_at: Timestamp,
+    /// Until when an exception's text is waited for, while `word` says that one is coming.
+    pub(super) error_due: Timestamp,
     /// Fixed once it is final, so that what happens to the node during a ledger outage cannot change it.
     pub ending: Option<Box<Ending>>,
     pub recorded: Option<Outcome>,
@@ -104,13 +111,13 @@ impl Tracked {
     /// `None` for a pod that is none of podledger's business.
     pub fn first_seen(pod: &wire::Pod, settings: &Settings) -> Option<Self> {
         let meta = &pod.metadata;
-        if !engine::is_marked(meta) && !settings.engines.is_wanted(pod) {
+        if !engine::is_marked(meta) && !engine::is_wanted(pod, &settings.engines) {
             return None;
         }
         if Duty::of(meta, settings) == Duty::Ignore && !meta.has_finalizer(FINALIZER) {
             return None;
         }
-        let (reference, identity) = (PodRef::of(meta)?, settings.engines.identify(pod));
+        let (reference, identity) = (PodRef::of(meta)?, engine::identify(pod));
         let created_at = wire::timestamp(meta.creation_timestamp).unwrap_or_default();
         let mut tracked = Self {
             series: Series::of_pod(&reference.namespace, identity.run.as_deref(), created_at),
@@ -124,12 +131,13 @@ impl Tracked {
             node: NodeState::Unread,
             machine: None,
             is_namespace_ending: false,
-            verdict: Verdict::Unread,
-            was_read_past_cap: false,
+            awaits_events: false,
+            word: Word::default(),
+            owner_read_at: Timestamp::MIN,
+            error_due: Timestamp::MIN,
             ending: None,
             recorded: None,
             reference,
-            created_at,
             identity,
         };
         tracked.begin(meta, settings);
@@ -139,12 +147,12 @@ impl Tracked {
     /// Forgets all but the pod's run, for a pod that has gone back in time.
     pub fn start_over(&mut self, pod: &wire::Pod, settings: &Settings) {
         (self.view, self.freshness, self.history) = (PodView::of(pod), Freshness::Assumed, History::default());
-        (self.exemption, self.was_read_past_cap, self.ending) = (Exemption::None, false, None);
+        (self.exemption, self.owner_read_at, self.ending) = (Exemption::None, Timestamp::MIN, None);
         self.begin(&pod.metadata, settings);
     }
 
     fn begin(&mut self, meta: &wire::Meta, settings: &Settings) {
-        self.verdict = if self.owner().is_some() { Verdict::Unread } else { Verdict::Over };
+        self.word = if self.owner().is_some() { Verdict::Unread } else { Verdict::Over }.into();
         self.recorded = released_as(meta).filter(|_| self.view.may_have_ended());
         self.labelled = Labelled::No;
         self.observe(meta, settings);
@@ -204,12 +212,69 @@ impl Tracked {
         self.history.vanished || is_undeleted || meta.version() < self.view.version
     }
 
-    pub fn see_node(&mut self, state: NodeState, machine: Option<&Arc<Machine>>) {
+    pub fn see_node(&mut self, state: NodeState, view: Option<&NodeView>) {
         self.node = state;
-        self.history.observe_node(state);
+        self.history.was_node_lost |=
+            self.is_being_deleted() && matches!(state, NodeState::Gone | NodeState::Unreachable);
         if self.machine.is_none() {
-            self.machine = machine.cloned();
+            self.machine = view.map(|view| view.machine.clone());
         }
+        if view.and_then(|view| view.removal).is_some_and(|removal| self.history.observe_removal(removal, &self.view)) {
+            self.reconsider();
+        }
+    }
+
+    /// Returns whether that made a difference.
+    pub fn see_warning(&mut self, warning: Warning) -> bool {
+        let is_news = self.recorded.is_none() && self.history.observe_warning(warning, &self.view);
+        if is_news {
+            self.reconsider();
+        }
+        is_news
+    }
+
+    /// Evidence about the past can arrive late, and counts until the record is written.
+    fn reconsider(&mut self) {
+        self.ending.take_if(|_| self.recorded.is_none());
+    }
+
+    /// Whether the engine has yet to save this pod's result.
+    pub fn is_needed(&self) -> bool {
+        self.identity.engine.reads_results && !self.word.verdict.is_done()
+    }
+
+    /// Whether its owner can still tell it anything.
+    pub fn listens(&self) -> bool {
+        self.is_needed() || (self.recorded.is_none() && (!self.word.verdict.is_done() || self.word.is_error_coming))
+    }
+
+    /// Takes in its owner's word, and returns whether that made a difference.
+    pub fn hear(&mut self, mut word: Word, now: Timestamp) -> bool {
+        let known = &self.word;
+        if known.verdict.is_done() {
+            word = Word {
+                error: known.error.clone().or(word.error),
+                is_error_coming: word.is_error_coming,
+                ..known.clone()
+            };
+        } else if word.is_error_coming {
+            self.error_due = after(now, ERROR_PATIENCE);
+        }
+        // An engine that saves results wipes them as it moves on. Any other owner's word can be taken back.
+        let deleted_at = self.history.deleted_at;
+        let is_lasting = self.identity.engine.reads_results;
+        let standing = known.stop.as_ref().filter(|stop| is_lasting || deleted_at.is_some_and(|at| stop.explains(at)));
+        word.stop = standing.cloned().or(word.stop);
+        // The signs of a wanted name come and go while the engine waits for it.
+        word.name_wanted = word.name_wanted.max(if deleted_at.is_some() { known.name_wanted } else { NameWanted::No });
+        if word == *known {
+            return false;
+        }
+        if word.stop != known.stop || word.error != known.error {
+            self.reconsider();
+        }
+        self.word = word;
+        true
     }
 
     pub fn owner(&self) -> Option<OwnerRef> {
@@ -238,52 +303,20 @@ impl Tracked {
         self.view.deletion.is_some_and(|deletion| deletion.grace.is_zero()) && kept == Holders::default()
     }
 
+    pub fn progress(&self, now: Timestamp) -> Progress {
+        classify(&self.evidence(now))
+    }
+
+    fn evidence(&self, now: Timestamp) -> Evidence<'_> {
+        Evidence { pod: &self.view, history: &self.history, node: self.node, owner: &self.word, now }
+    }
+
     /// The ending as far as it can be told now, for where there will be no waiting.
     pub fn ending_so_far(&self, now: Timestamp) -> Option<Ending> {
         let node = if self.node == NodeState::Unread { NodeState::Unreadable } else { self.node };
-        match classify(&self.view, &self.history, node, now) {
-            Progress::Ended(ending) => Some(self.with_verdict(ending)),
+        match classify(&Evidence { node, ..self.evidence(now) }) {
+            Progress::Ended(ending) => Some(ending),
             _ => None,
-        }
-    }
-
-    /// A task that raises an exception can leave its engine an error file and exit 0.
-    pub(super) fn with_verdict(&self, ending: Ending) -> Ending {
-        match (ending.outcome, self.verdict) {
-            (Outcome::Succeeded, Verdict::Failed) => {
-                Ending { outcome: Outcome::Failed, reason: reason::TASK_ERROR.into(), ..ending }
-            }
-            _ => ending,
-        }
-    }
-
-    pub fn record(&self, ending: &Ending, with_message: bool, now: Timestamp) -> Record {
-        let (identity, status) = (&self.identity, &self.view.status);
-        let finished_at = status.exit.as_ref().and_then(|exit| exit.finished_at);
-        Record {
-            namespace: self.reference.namespace.to_string(),
-            pod: self.reference.name.to_string(),
-            uid: self.reference.uid.to_string(),
-            engine: identity.engine.family,
-            run: identity.run.as_deref().map(Into::into),
-            step: identity.step.as_deref().or(identity.fallback_step.as_deref()).map(Into::into),
-            index: identity.index,
-            attempt: identity.attempt,
-            workflow: identity.workflow.as_deref().map(Into::into),
-            task: identity.task.as_deref().map(Into::into),
-            outcome: ending.outcome,
-            reason: ending.reason.to_string(),
-            message: ending.message.as_deref().filter(|_| with_message).map(Into::into),
-            phase: status.phase,
-            exit_code: status.exit.as_ref().map(|exit| exit.code),
-            node: self.view.node.as_deref().map(Into::into),
-            instance_type: self.machine.as_ref().and_then(|machine| machine.instance_type.as_deref()).map(Into::into),
-            spot: self.machine.as_ref().and_then(|machine| machine.spot),
-            started_at: status.started_at,
-            finished_at,
-            deleted_at: self.history.deleted_at.filter(|_| finished_at.is_none()),
-            recorded_at: Timestamp::from_second(now.as_second()).unwrap_or(now),
-            ..Record::default()
         }
     }
 }

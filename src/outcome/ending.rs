@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
+use crate::pod::exit::Exit;
+
 #[derive(
     Debug,
     Clone,
@@ -100,7 +102,25 @@ pub mod reason {
     pub const TASK_ERROR: &str = "TaskError";
     pub const NODE_LOST: &str = "NodeLost";
     pub const NODE_REMOVAL: &str = "NodeRemoval";
+    pub const CONTAINER_LOST: &str = "ContainerLost";
+    pub const REQUEUED: &str = "SuspendedByKueue";
+    pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
+    pub const RUN_ABORTED: &str = "RunAborted";
+    pub const RUN_ENDED: &str = "RunEnded";
+    pub const SIBLING_FAILED: &str = "SiblingFailed";
+    pub const SUSPENDED: &str = "Suspended";
     pub const DELETED: &str = "Deleted";
+}
+
+/// What a rule's answer rests on, which tells what may still have to be read before it is believed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Basis {
+    #[default]
+    Pod,
+    /// The pod was deleted, and its node may tell why.
+    Deletion,
+    /// The same, and its owner may yet give a reason that ranks higher.
+    UnexplainedDeletion,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -108,6 +128,11 @@ pub struct Ending {
     pub outcome: Outcome,
     pub reason: CompactString,
     pub message: Option<Arc<str>>,
+    /// The exit that the record shows.
+    pub exit: Option<Arc<Exit>>,
+    /// The name of the rule that decided.
+    pub rule: Option<&'static str>,
+    pub basis: Basis,
     /// No kubelet confirmed this ending, so it holds only if the pod as seen is still the live one.
     pub is_presumed: bool,
 }

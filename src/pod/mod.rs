@@ -1,9 +1,13 @@
 //! The slim view of a pod: all that is kept of it between two events.
 
 pub mod amount;
+mod containers;
+pub mod exit;
 pub mod node;
 pub mod status;
+pub mod warning;
 pub mod wire;
+pub mod work;
 
 use std::fmt;
 
@@ -27,11 +31,7 @@ pub struct PodRef {
 impl PodRef {
     /// `None` for a pod that is still in admission, which has no UID yet.
     pub fn of(meta: &wire::Meta) -> Option<Self> {
-        Some(Self {
-            namespace: text::name(&meta.namespace)?,
-            name: text::name(&meta.name)?,
-            uid: Uid::try_parse_ascii(&meta.uid).ok()?,
-        })
+        Some(Self { namespace: text::name(&meta.namespace)?, name: text::name(&meta.name)?, uid: meta.uid()? })
     }
 
     pub fn path(&self) -> String {

@@ -1,18 +1,28 @@
-//! What a pod's status says about its work, with the one container that speaks for it picked out.
+//! What a pod's status says about its work.
 
 use std::sync::Arc;
 
 use compact_str::CompactString;
+use internment::ArcIntern;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
 
-use super::wire::{self, ContainerStatus, Terminated};
+use super::{
+    containers::{Containers, Member, Role, Run},
+    exit::Exit,
+    wire::{self, ContainerStatus},
+    work::Work,
+};
 use crate::text;
 
-const PRIMARY_CONTAINER: &str = "primary_container_name";
-pub const OOM_KILLED: &str = "OOMKilled";
+pub const EVICTED: &str = "Evicted";
+pub const BY_KUBELET: &str = "TerminationByKubelet";
+pub const VOLCANO_EVICTION: &str = "Evict";
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+/// How far a kubelet can overrun a grace period before it reports.
+const OVERRUN_SECONDS: i64 = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, EnumString, IntoStaticStr)]
 pub enum Phase {
@@ -31,7 +41,7 @@ pub struct Cause {
 }
 
 impl Cause {
-    fn of(reason: &[u8], message: &[u8]) -> Option<Self> {
+    pub(super) fn of(reason: &[u8], message: &[u8]) -> Option<Self> {
         Some(Self { reason: text::name(reason)?, message: text::message(message) })
     }
 }
@@ -43,37 +53,40 @@ pub struct Disruption {
     pub at: Option<Timestamp>,
 }
 
-/// How the container that decides the result ended.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Exit {
-    pub code: i32,
-    pub reason: Option<CompactString>,
-    pub message: Option<Arc<str>>,
-    pub finished_at: Option<Timestamp>,
-    /// It is the primary container, so its exit ends the work whatever the others do.
-    pub is_primary: bool,
-    /// Other containers may keep the pod running.
-    pub has_companions: bool,
+/// Failures that did not end the pod.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Setbacks {
+    /// A container is down after this one.
+    pub current: Option<Arc<Exit>>,
+    /// A container was restarted after this one.
+    pub earlier: Option<Arc<Exit>>,
 }
 
-impl Exit {
-    pub fn is_oom(&self) -> bool {
-        self.reason.as_deref() == Some(OOM_KILLED)
-    }
-
-    /// Ended by SIGKILL or SIGTERM, which is how a kubelet stops a container.
-    pub fn is_signal(&self) -> bool {
-        matches!(self.code, 137 | 143) && !self.is_oom()
-    }
+/// What else ran beside the container that decides the result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Company {
+    Alone,
+    /// The others stopped soon enough after it to have been stopped with it, or still run.
+    Together,
+    /// The others ran on for longer than a grace period.
+    Outlived,
 }
 
 /// The rare parts are boxed, so that a running pod costs little.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Status {
     pub phase: Option<Phase>,
+    pub work: ArcIntern<Work>,
+    pub has_started: bool,
     pub started_at: Option<Timestamp>,
+    /// Of the work's first container.
+    pub restarts: Option<u32>,
     /// Set once the work is over, which can be before the phase says so.
-    pub exit: Option<Box<Exit>>,
+    pub exit: Option<Arc<Exit>>,
+    /// The exit is the result whatever the other containers do, and they may never end.
+    pub is_settled: bool,
+    pub company: Company,
+    pub setbacks: Option<Box<Setbacks>>,
     /// The pod's own `status.reason`.
     pub cause: Option<Box<Cause>>,
     pub disruption: Option<Box<Disruption>>,
@@ -85,27 +98,34 @@ impl Status {
     pub fn of(pod: &wire::Pod) -> Self {
         let status = &pod.status;
         let phase = wire::parse(str::from_utf8(&status.phase).ok());
-        let named = pod.metadata.annotation(PRIMARY_CONTAINER);
-        let primary = status.container_statuses.iter().find(|container| named.is_some_and(|n| container.name == n));
-        let decider = deciding_container(pod, primary, is_terminal(phase));
-        let timed = decider.or(primary).or(status.container_statuses.first());
-        let exit = decider.and_then(|container| Some((container, container.state.terminated.as_ref()?)));
+        let containers = Containers::of(pod, is_terminal(phase));
+        let work = ArcIntern::new(Work::of(&containers.work(), &pod.spec.resources));
+        let (run, first) = (containers.deciding_run(), containers.with_role(Role::Work).next());
+        let exit_of = |(member, end): Run| {
+            Exit::of(end, member.restarts(), member.spec.filter(|spec| spec.name != work.first.name.as_str()))
+        };
+        let exit = run.map(exit_of);
+        let [current, earlier] = containers.setbacks();
+        let setbacks = Setbacks {
+            current: current.filter(|(_, end)| run.is_none_or(|(_, last)| last != *end)).map(exit_of),
+            earlier: earlier.map(exit_of),
+        };
+        let timed = run.map(|(member, _)| member).filter(|member| member.role != Role::Helper).or(first);
+        let has_started = containers.have_started() || matches!(phase, Some(Phase::Running | Phase::Succeeded));
+        let disruption = disruption(status).map(Box::new);
         Self {
             phase,
-            started_at: timed.and_then(started_at).or_else(|| wire::timestamp(status.start_time)),
-            exit: exit.map(|(container, end)| {
-                Box::new(Exit {
-                    code: end.exit_code,
-                    reason: text::name(&end.reason),
-                    message: text::message(&end.message),
-                    finished_at: wire::timestamp(end.finished_at),
-                    is_primary: primary.is_some_and(|primary| primary.name == container.name),
-                    has_companions: pod.spec.containers.len() > 1 || pod.spec.init_containers.iter().any(is_sidecar),
-                })
-            }),
+            has_started,
+            started_at: timed.and_then(|it| started_at(it.status)).or_else(|| wire::timestamp(status.start_time)),
+            restarts: first.map(Member::restarts),
+            is_settled: run.is_some_and(|run| containers.is_settled_by(run)),
+            company: company(pod, &containers, exit.as_deref(), disruption.as_deref()),
+            setbacks: (setbacks != Setbacks::default()).then(|| Box::new(setbacks)),
             cause: Cause::of(&status.reason, &status.message).map(Box::new),
-            disruption: disruption(status).map(Box::new),
             obstacle: obstacle(status).map(Box::new),
+            work,
+            exit,
+            disruption,
         }
     }
 
@@ -115,7 +135,11 @@ impl Status {
 
     /// Whether the kubelet stopped or refused the pod on its own, with no deletion.
     pub fn is_by_kubelet(&self) -> bool {
-        self.cause.is_some() || self.disruption.as_ref().is_some_and(|it| it.cause.reason == "TerminationByKubelet")
+        self.cause.is_some() || self.disruption.as_ref().is_some_and(|it| it.cause.reason == BY_KUBELET)
+    }
+
+    pub fn finished_at(&self) -> Option<Timestamp> {
+        self.exit.as_ref()?.finished_at
     }
 }
 
@@ -123,56 +147,34 @@ fn is_terminal(phase: Option<Phase>) -> bool {
     matches!(phase, Some(Phase::Succeeded | Phase::Failed))
 }
 
-fn is_sidecar(init_container: &wire::Container) -> bool {
-    init_container.restart_policy == "Always"
+fn started_at(ContainerStatus { state, last_state, .. }: &ContainerStatus) -> Option<Timestamp> {
+    let starts = [
+        state.running.as_ref().map(|running| running.started_at),
+        state.terminated.as_ref().map(|end| end.started_at),
+        last_state.terminated.as_ref().map(|end| end.started_at),
+    ];
+    starts.into_iter().flatten().find_map(wire::timestamp)
 }
 
-fn started_at(container: &ContainerStatus) -> Option<Timestamp> {
-    match (&container.state.terminated, &container.state.running) {
-        (Some(terminated), _) => wire::timestamp(terminated.started_at),
-        (None, running) => wire::timestamp(running.as_ref()?.started_at),
+fn company(pod: &wire::Pod, containers: &Containers, exit: Option<&Exit>, mark: Option<&Disruption>) -> Company {
+    if !containers.are_several() {
+        return Company::Alone;
     }
-}
-
-/// The container whose exit is the work's result, or `None` while the work goes on.
-fn deciding_container<'a>(
-    pod: &'a wire::Pod,
-    primary: Option<&'a ContainerStatus>,
-    pod_is_terminal: bool,
-) -> Option<&'a ContainerStatus> {
-    let policy = &pod.spec.restart_policy;
-    let will_not_restart =
-        |end: &&Terminated| pod_is_terminal || policy == "Never" || (policy == "OnFailure" && end.exit_code == 0);
-    let end_of = |container: &'a ContainerStatus| container.state.terminated.as_ref().filter(will_not_restart);
-
-    let failed_init = pod.status.init_container_statuses.iter().find(|container| {
-        end_of(container).is_some_and(|end| end.exit_code != 0)
-            && !pod.spec.init_containers.iter().any(|spec| spec.name == container.name && is_sidecar(spec))
-    });
-    if failed_init.is_some() {
-        return failed_init;
+    let ends =
+        containers.members.iter().filter_map(|it| wire::timestamp(it.status.state.terminated.as_ref()?.finished_at));
+    let last_stop = ends.chain(mark.and_then(|mark| mark.at)).max();
+    let grace = pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS);
+    match exit.and_then(|exit| exit.finished_at).zip(last_stop) {
+        Some((end, stop)) if stop.duration_since(end).as_secs() - OVERRUN_SECONDS > grace => Company::Outlived,
+        _ => Company::Together,
     }
-    if let Some(primary) = primary {
-        return end_of(primary).and(Some(primary));
-    }
-    let containers = &pod.status.container_statuses;
-    let ended = || containers.iter().filter_map(|container| Some((container, end_of(container)?)));
-    let all_ended = ended().count() >= pod.spec.containers.len();
-    // The first failure explains the others; a success lasts until the last container ends.
-    let finished = |end: &Terminated| end.finished_at.map_or(i64::MAX, |time| time.seconds);
-    let failure = ended()
-        .filter(|(_, end)| end.exit_code != 0 || end.reason == OOM_KILLED)
-        .min_by_key(|(_, end)| (end.reason != OOM_KILLED, finished(end)))
-        .filter(|_| all_ended || pod_is_terminal);
-    let success = ended().max_by_key(|(_, end)| finished(end)).filter(|_| all_ended);
-    failure.or(success).map(|(container, _)| container)
 }
 
 fn disruption(status: &wire::PodStatus) -> Option<Disruption> {
-    let condition = status.conditions.iter().find(|condition| {
-        (condition.r#type == "DisruptionTarget" || condition.r#type == "TerminationTarget")
-            && condition.status == "True"
-    })?;
+    let find = |kind: &str, value: &str| status.conditions.iter().find(|it| it.r#type == kind && it.status == value);
+    let by_volcano = || find("Ready", "False").filter(|ready| ready.reason == VOLCANO_EVICTION);
+    let condition =
+        find("TerminationTarget", "True").or_else(|| find("DisruptionTarget", "True")).or_else(by_volcano)?;
     let reason = if condition.reason.is_empty() { &condition.r#type } else { &condition.reason };
     Some(Disruption {
         cause: Cause::of(reason, &condition.message)?,

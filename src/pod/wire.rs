@@ -64,15 +64,38 @@ wire! {
     struct PodSpec {
         #[prost(message, repeated, tag = "2")] containers: Vec<Container>,
         #[prost(bytes = "bytes", tag = "3")] restart_policy: Bytes,
+        #[prost(int64, optional, tag = "4")] termination_grace_period_seconds: Option<i64>,
         #[prost(bytes = "bytes", tag = "8")] service_account_name: Bytes,
         #[prost(bytes = "bytes", tag = "10")] node_name: Bytes,
         #[prost(message, repeated, tag = "20")] init_containers: Vec<Container>,
+        #[prost(message, required, tag = "40")] resources: Resources,
     }
     struct Container {
         #[prost(bytes = "bytes", tag = "1")] name: Bytes,
         #[prost(bytes = "bytes", tag = "2")] image: Bytes,
         #[prost(message, repeated, tag = "7")] env: Vec<Pair>,
+        #[prost(message, required, tag = "8")] resources: Resources,
         #[prost(bytes = "bytes", tag = "24")] restart_policy: Bytes,
+        #[prost(message, repeated, tag = "25")] restart_policy_rules: Vec<RestartRule>,
+    }
+    struct Resources {
+        #[prost(message, repeated, tag = "1")] #[serde(deserialize_with = "amounts")] limits: Vec<Amount>,
+        #[prost(message, repeated, tag = "2")] #[serde(deserialize_with = "amounts")] requests: Vec<Amount>,
+    }
+    struct Amount {
+        #[prost(bytes = "bytes", tag = "1")] name: Bytes,
+        #[prost(message, required, tag = "2")] quantity: Quantity,
+    }
+    struct Quantity {
+        #[prost(bytes = "bytes", tag = "1")] text: Bytes,
+    }
+    /// Every action that a rule can have restarts the container.
+    struct RestartRule {
+        #[prost(message, required, tag = "2")] exit_codes: ExitCodes,
+    }
+    struct ExitCodes {
+        #[prost(bytes = "bytes", tag = "1")] operator: Bytes,
+        #[prost(int32, repeated, packed = "false", tag = "2")] values: Vec<i32>,
     }
     struct PodStatus {
         #[prost(bytes = "bytes", tag = "1")] phase: Bytes,
@@ -94,6 +117,8 @@ wire! {
     struct ContainerStatus {
         #[prost(bytes = "bytes", tag = "1")] name: Bytes,
         #[prost(message, required, tag = "2")] state: ContainerState,
+        #[prost(message, required, tag = "3")] last_state: ContainerState,
+        #[prost(int32, tag = "5")] restart_count: i32,
     }
     struct ContainerState {
         #[prost(message, optional, tag = "1")] waiting: Option<Waiting>,
@@ -121,13 +146,28 @@ wire! {
         #[prost(message, required, tag = "3")] status: NodeStatus,
     }
     struct NodeSpec {
+        #[prost(bool, tag = "4")] unschedulable: bool,
         #[prost(message, repeated, tag = "5")] taints: Vec<Taint>,
     }
     struct Taint {
         #[prost(bytes = "bytes", tag = "1")] key: Bytes,
+        #[prost(bytes = "bytes", tag = "2")] value: Bytes,
+        #[prost(message, optional, tag = "4")] time_added: Option<Time>,
     }
     struct NodeStatus {
         #[prost(message, repeated, tag = "4")] conditions: Vec<Condition>,
+    }
+
+    struct Event {
+        #[prost(message, required, tag = "1")] metadata: Meta,
+        #[prost(message, required, tag = "2")] involved_object: Involved,
+        #[prost(bytes = "bytes", tag = "3")] reason: Bytes,
+        #[prost(bytes = "bytes", tag = "4")] message: Bytes,
+        #[prost(message, optional, tag = "7")] last_timestamp: Option<Time>,
+        #[prost(message, optional, tag = "10")] event_time: Option<Time>,
+    }
+    struct Involved {
+        #[prost(bytes = "bytes", tag = "4")] uid: Bytes,
     }
 }
 
@@ -169,6 +209,11 @@ fn pairs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Pair>, D::Err
     Ok(map.into_iter().flatten().map(|(name, value)| Pair { name, value }).collect())
 }
 
+fn amounts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Amount>, D::Error> {
+    let amount = |Pair { name, value }| Amount { name, quantity: Quantity { text: value } };
+    Ok(pairs(deserializer)?.into_iter().map(amount).collect())
+}
+
 /// The value under `name`, if it is text. As in a container's environment, the last one counts.
 pub fn lookup<'a>(pairs: &'a [Pair], name: &str) -> Option<&'a str> {
     str::from_utf8(&pairs.iter().rfind(|pair| pair.name == name)?.value).ok()
@@ -183,6 +228,11 @@ pub fn lossy(text: &[u8]) -> Cow<'_, str> {
 }
 
 impl Meta {
+    /// `None` for an object that is still in admission.
+    pub fn uid(&self) -> Option<uuid::Uuid> {
+        uuid::Uuid::try_parse_ascii(&self.uid).ok()
+    }
+
     pub fn label(&self, name: &str) -> Option<&str> {
         lookup(&self.labels, name).filter(|value| !value.is_empty())
     }

@@ -2,8 +2,14 @@
 
 use jiff::Timestamp;
 use podledger::{
-    outcome::{Progress, classify},
-    pod::node::NodeState::{self, Draining, Gone, Present, Unreachable, Unread},
+    outcome::{Progress, RULES},
+    pod::{
+        node::{
+            NodeState::{self, Draining, Gone, Present, Unreachable, Unread},
+            NodeView, Removal,
+        },
+        wire,
+    },
 };
 use serde_json::{Value, json};
 use testbed::{
@@ -21,7 +27,9 @@ fn verdict(changes: &[Value], node: NodeState) -> String {
         object = merged(object, change);
         pod.update(&parsed(&object), settings());
     }
-    match classify(&pod.view, &pod.history, node, Timestamp::now()) {
+    let removal = (node == Draining).then_some(Removal { version: 0, at: None });
+    pod.see_node(node, Some(&NodeView { removal, ..NodeView::of(&wire::Node::default()) }));
+    match pod.progress(Timestamp::now()) {
         Progress::Ended(ending) => format!("{} {}", ending.outcome, ending.reason),
         Progress::AwaitingKubelet(_) => "AwaitingKubelet".into(),
         other => format!("{other:?}"),
@@ -99,4 +107,11 @@ fn a_container_that_will_restart_has_not_ended() {
         let pod = merged(primary.clone(), &json!({"spec": {"restartPolicy": policy}}));
         assert_eq!(verdict(&[pod, crashed.clone()], Present), expected, "{policy}");
     }
+}
+
+#[test]
+fn the_docs_list_the_rules_in_their_order() {
+    let docs = std::fs::read_to_string("docs/records.md").unwrap();
+    let places: Vec<_> = RULES.iter().map(|rule| docs.find(&format!("| `{}` | {} |", rule.name, rule.text))).collect();
+    assert!(places.is_sorted() && places[0].is_some(), "{places:?}");
 }

@@ -142,7 +142,7 @@ proptest! {
         name in "r-n0-0-(dn1-0-1|n1-0-n1-0)|(r-)?(flfryc2i|n[0-3]|dn1|[0-3]|4294967296)(-(n[0-3]|dn1|[0-3]|é)){0,6}",
         node_id in "n1|dn1",
     ) {
-        let mut pod = settings().engines.identify(&parsed(&flyte_pod(&name, &node_id, Some(1), 0)));
+        let mut pod = podledger::engine::identify(&parsed(&flyte_pod(&name, &node_id, Some(1), 0)));
         let [first, second] = [(); 2].map(|()| judged(&mut pod, &status));
         prop_assert_eq!(first, second);
     }

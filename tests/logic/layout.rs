@@ -22,7 +22,7 @@ fn files_with(directory: &Path, words: &[&str]) -> Vec<String> {
 fn outside_the_engines_only_public_names_mention_flyte() {
     let mut files = files_with("src".as_ref(), &["flyte", "propeller"]);
     files.retain(|file| !file.starts_with("src/engine/"));
-    assert_eq!(files, ["src/ledger/record.rs", "src/metrics.rs"]);
+    assert_eq!(files, ["src/ledger/record.rs", "src/metrics/mod.rs"]);
 }
 
 #[test]

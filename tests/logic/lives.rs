@@ -2,9 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use podledger::{
-    engine::Verdict,
     lifecycle::{Freshness, Lookup, Patch, Phase, Policy, Tracked},
-    outcome::Outcome,
+    outcome::{Outcome, Verdict},
     pod::node::NodeState,
 };
 use proptest::{prelude::*, sample::select};
@@ -69,7 +68,7 @@ impl World {
             known: first_seen(&object),
             object,
             node: NodeState::Present,
-            saved: Verdict::Needed,
+            saved: Verdict::Pending,
             now: Timestamp::now(),
             deleted_at: None,
             has_exited: false,
@@ -134,7 +133,7 @@ impl World {
                 self.change(&json!({"status": {"conditions": [condition]}}));
             }
             Event::Node(state) => (self.node, self.known.node) = (state, NodeState::Unread),
-            Event::Save(verdict) if !self.saved.is_done() => (self.saved, self.known.verdict) = (verdict, verdict),
+            Event::Save(verdict) if !self.saved.is_done() => (self.saved, self.known.word) = (verdict, verdict.into()),
             Event::Exit(_) | Event::Delete { .. } | Event::Save(_) => {}
             Event::Pass { seconds } => self.now += SignedDuration::from_secs(seconds),
             Event::StripLabels => self.change(&json!({"metadata": {"labels": null}})),
@@ -144,15 +143,18 @@ impl World {
         }
     }
 
+    fn is_hold_over(&self) -> bool {
+        self.saved.is_done()
+            || self.deleted_at.is_some_and(|at| self.now.duration_since(at) >= SignedDuration::from_mins(10))
+    }
+
     fn record(&mut self, outcome: Outcome) {
         if self.stored.is_none() {
             let is_task_error = self.saved == Verdict::Failed && self.right.contains(&Outcome::Succeeded);
             let is_right = self.right.contains(&outcome) || (is_task_error && outcome == Outcome::Failed);
             assert!(is_right, "{outcome} is not among {:?}", self.right);
             assert!(self.saved != Verdict::Failed || outcome != Outcome::Succeeded, "propeller failed it");
-            let is_past_cap =
-                self.deleted_at.is_some_and(|at| self.now.duration_since(at) >= SignedDuration::from_mins(10));
-            assert!(!outcome.has_own_result() || self.saved.is_done() || is_past_cap, "it was not held");
+            assert!(outcome != Outcome::Succeeded || self.is_hold_over(), "it was recorded before it was read");
         }
         self.known.recorded = Some(*self.stored.get_or_insert(outcome));
     }
@@ -166,6 +168,7 @@ impl World {
             return self.change(&json!({"metadata": {"labels": labels, "finalizers": finalizers}}));
         }
         let stored = self.stored.expect("released before it was recorded");
+        assert!(!stored.has_own_result() || !pod::is_protected(&self.object) || self.is_hold_over(), "it was not held");
         if patch.frees_from_engine() {
             let is_lost = !stored.has_own_result() && matches!(self.node, NodeState::Gone | NodeState::Unreachable);
             assert!(self.deleted_at.is_some() && (self.saved.is_done() || is_lost), "propeller still needs the pod");
@@ -187,7 +190,9 @@ impl World {
         );
         match &phase {
             Phase::Reading(Lookup::Node) => self.known.node = self.node,
-            Phase::Reading(Lookup::Owner) => (self.known.verdict, self.known.was_read_past_cap) = (self.saved, true),
+            Phase::Reading(Lookup::Owner) => {
+                (self.known.word, self.known.owner_read_at) = (self.saved.into(), self.now);
+            }
             Phase::Reading(Lookup::Pod) => self.known.freshness = Freshness::Confirmed,
             Phase::Recording(ending) => self.record(ending.outcome),
             _ => phase.patch().into_iter().for_each(|patch| self.patch(patch)),

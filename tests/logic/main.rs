@@ -9,12 +9,7 @@ mod layout;
 mod lives;
 mod placing;
 
-use podledger::{
-    engine::{Identity, Verdict},
-    lifecycle::Tracked,
-    pod::wire,
-    settings::Settings,
-};
+use podledger::{engine::Identity, lifecycle::Tracked, outcome::Verdict, pod::wire, settings::Settings};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use testbed::merged;
@@ -27,7 +22,7 @@ fn seeded(cases: u32) -> Config {
 
 fn settings() -> &'static Settings {
     static SETTINGS: std::sync::LazyLock<Settings> =
-        std::sync::LazyLock::new(|| Settings::parse(["--flyte-plain-tasks"]).unwrap());
+        std::sync::LazyLock::new(|| Settings::parse(["--flyte-hold-cap=10m"]).unwrap());
     &SETTINGS
 }
 
@@ -52,7 +47,7 @@ fn parsed(pod: &Value) -> wire::Pod {
 fn judged(pod: &mut Identity, status: &Value) -> Verdict {
     let text = json!({"metadata": {"name": "r", "uid": UID}, "status": status}).to_string();
     let (mut verdict, kind) = (Verdict::Unread, pod.engine.owner.unwrap());
-    (kind.read)(&serde_json::from_str(&text).unwrap(), &mut |judge| verdict = judge(pod));
+    (kind.read)(&serde_json::from_str(&text).unwrap(), &mut |judge| verdict = judge(pod).verdict);
     verdict
 }
 

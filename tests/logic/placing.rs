@@ -1,13 +1,13 @@
 //! Finding a Flyte pod in its workflow's status, and whether propeller is done with it.
 
-use podledger::engine::Verdict::{self, Failed, Needed, Over, Succeeded};
+use podledger::outcome::Verdict::{self, Failed, Over, Pending, Succeeded};
 use serde_json::{Value, json};
 use testbed::{
     flyte::{Kind, Saved, node_status},
     merged,
 };
 
-use crate::{flyte_pod, judged, parsed, settings};
+use crate::{flyte_pod, judged, parsed};
 
 /// Propeller's shortening of a name, written apart from the product's.
 fn hashed(text: &str) -> String {
@@ -28,7 +28,7 @@ pub fn dynamic(children: &Value) -> Value {
 }
 
 fn judge(pod: &Value, status: &Value) -> (Verdict, Option<String>) {
-    let mut identity = settings().engines.identify(&parsed(pod));
+    let mut identity = podledger::engine::identify(&parsed(pod));
     let verdict = judged(&mut identity, status);
     (verdict, identity.step.as_deref().map(Into::into))
 }
@@ -83,7 +83,7 @@ fn subtasks_are_judged_one_by_one_however_their_node_is_nested() {
             ),
         ] {
             for (index, attempt, expected) in
-                [(0, 0, Succeeded), (1, 0, Needed), (2, 0, Failed), (3, 0, Failed), (3, 1, Needed), (9, 0, Needed)]
+                [(0, 0, Succeeded), (1, 0, Pending), (2, 0, Failed), (3, 0, Failed), (3, 1, Pending), (9, 0, Pending)]
             {
                 let pod = subtask(kind, &path, node_id, index, attempt);
                 let status = json!({"phase": 1, "nodeStatus": nodes});
@@ -97,7 +97,7 @@ fn subtasks_are_judged_one_by_one_however_their_node_is_nested() {
 fn after_cache_hits_a_legacy_subtask_goes_by_its_position() {
     let status = json!({"nodeStatus": {"n2": map(Kind::Legacy)}});
     assert_eq!(judge(&flyte_pod("r-n2-0-0", "n2", Some(1), 0), &status).0, Succeeded);
-    assert_eq!(judge(&flyte_pod("r-n2-0-1", "n2", Some(2), 0), &status).0, Needed);
+    assert_eq!(judge(&flyte_pod("r-n2-0-1", "n2", Some(2), 0), &status).0, Pending);
 }
 
 #[test]
@@ -111,11 +111,11 @@ fn propeller_is_done_with_whatever_lies_under_a_closed_node_and_with_nothing_unr
             (json!({"nodeStatus": {"n0": merged(running(kind), &json!({"attempts": 1}))}}), Over),
             (json!({"nodeStatus": {"n0": dynamic(&json!({"dn1": {"phase": 5}}))}}), Over),
             (json!({"nodeStatus": {"n0": dynamic(&json!({"dn1": merged(map(kind), &json!({"attempts": 1}))}))}}), Over),
-            (json!({"nodeStatus": {"n0": dynamic(&json!({"dn0": {"phase": 5}}))}}), Needed),
-            (json!({"nodeStatus": {"n0": dynamic(&json!({"dn1": unreadable}))}}), Needed),
-            (json!({"nodeStatus": {"n1": {"phase": 5}}}), Needed),
-            (json!({"nodeStatus": "spoilt"}), Needed),
-            (json!(null), Needed),
+            (json!({"nodeStatus": {"n0": dynamic(&json!({"dn0": {"phase": 5}}))}}), Pending),
+            (json!({"nodeStatus": {"n0": dynamic(&json!({"dn1": unreadable}))}}), Pending),
+            (json!({"nodeStatus": {"n1": {"phase": 5}}}), Pending),
+            (json!({"nodeStatus": "spoilt"}), Pending),
+            (json!(null), Pending),
         ] {
             assert_eq!(judge(&subtask(kind, "n0-0-dn1", "dn1", 1, 0), &status).0, expected, "{kind:?} in {status}");
         }
@@ -125,7 +125,7 @@ fn propeller_is_done_with_whatever_lies_under_a_closed_node_and_with_nothing_unr
 #[test]
 fn a_plain_task_goes_by_its_own_node() {
     for (node, expected) in [
-        (json!({"phase": 2, "TaskNodeStatus": {"phase": 5}}), Needed),
+        (json!({"phase": 2, "TaskNodeStatus": {"phase": 5}}), Pending),
         (json!({"phase": 2, "TaskNodeStatus": {"phase": 6}}), Succeeded),
         (json!({"phase": 5}), Succeeded),
         (json!({"phase": 8}), Failed),

@@ -7,7 +7,7 @@ use std::{
 };
 
 use podledger::{
-    ledger::{Record, Series},
+    ledger::{Item, Series},
     outcome::Outcome,
 };
 
@@ -28,6 +28,8 @@ pub struct Cluster {
     pub doomed_at: Option<i64>,
     /// Every record that this history has stored, also those that were pruned since.
     pub recorded: BTreeMap<Id, Outcome>,
+    /// The same for the workflows whose results were stored.
+    pub results: BTreeSet<usize>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -39,6 +41,8 @@ pub struct Pod {
     /// The exit code, and when.
     pub exit: Option<(i32, i64)>,
     pub disrupted_at: Option<i64>,
+    /// When an Event said that it was evicted for its own disk.
+    pub evicted_at: Option<i64>,
     /// When it was first deleted, and the deadline and grace period that it has now.
     pub deletion: Option<(i64, i64, i64)>,
     pub finalizers: Finalizers,
@@ -72,12 +76,12 @@ pub struct Page {
     pub version: u64,
     pub created: Duration,
     pub written_at: i64,
-    pub records: Vec<Rc<Record>>,
+    pub items: Vec<Rc<Item>>,
 }
 
 impl Page {
     pub fn bytes(&self) -> u32 {
-        900 + 200 * u32::try_from(self.records.len()).unwrap()
+        900 + 200 * u32::try_from(self.items.len()).unwrap()
     }
 }
 

@@ -65,6 +65,8 @@ fn the_guarantees_hold_for_a_million_pods() {
         "pods printed",
         "records written again",
         "restores",
+        "results stored",
+        "searches for results",
     ] {
         assert!(total.count(event) > 0, "no {event}");
     }

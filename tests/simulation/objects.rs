@@ -15,6 +15,10 @@ pub fn uid(id: Id) -> Uid {
     Uid::from_u128(id as u128 + 1)
 }
 
+pub fn workflow_uid(number: usize) -> Uid {
+    Uid::from_u64_pair(1, number as u64)
+}
+
 pub fn id_of(uid: Uid) -> Id {
     Id::try_from(uid.as_u128() - 1).unwrap()
 }
@@ -46,7 +50,7 @@ pub fn manifest(id: Id, namespace: usize, place: Place, node: Option<usize>) -> 
                 kind: "flyteworkflow".into(),
                 api_version: "flyte.lyft.com/v1alpha1".into(),
                 name: format!("w{workflow}").into(),
-                uid: uid(workflow).to_string().into(),
+                uid: workflow_uid(workflow).to_string().into(),
                 controller: true,
             });
             container.env.push(pair("FLYTE_K8S_ARRAY_INDEX", index.to_string()));
@@ -98,9 +102,16 @@ pub fn pod(life: &Life, pod: &Pod) -> Box<wire::Pod> {
             terminated: Some(wire::Terminated { exit_code, finished_at: time(at), ..<_>::default() }),
             ..<_>::default()
         };
-        status.container_statuses.push(wire::ContainerStatus { name: "main".into(), state });
+        status.container_statuses.push(wire::ContainerStatus { name: "main".into(), state, ..<_>::default() });
     }
     object
+}
+
+pub fn eviction(life: &Life, at: i64) -> Box<wire::Event> {
+    let (pod, mut event) = (&life.manifest.metadata, Box::<wire::Event>::default());
+    (event.metadata.namespace, event.involved_object.uid) = (pod.namespace.clone(), pod.uid.clone());
+    (event.reason, event.message, event.last_timestamp) = ("Evicted".into(), "It exceeds the limit".into(), time(at));
+    event
 }
 
 pub fn node(number: usize) -> Box<wire::Node> {
@@ -125,7 +136,7 @@ pub fn workflow(number: usize, namespace: usize, workflow: &Workflow) -> String 
     format!(
         r#"{{"metadata":{{"namespace":"{}","name":"w{number}","uid":"{}"}},"status":{{"phase":{},"nodeStatus":{{"n0":{{"phase":2,"arrayNodeStatus":{{"phase":1,"subphase":{{"BitSet":{words:?},"item":4,"count":64}}}}}}}}}}}}"#,
         NAMESPACES[namespace],
-        uid(number),
+        workflow_uid(number),
         if workflow.is_finished { 5 } else { 1 },
     )
 }

@@ -8,7 +8,6 @@ use podledger::{
     cluster::{ApiError, watch::Change},
     janitor::core::{Core, Effect, Event, Now, Reply, Report, Written},
     lifecycle::{Policy, Tracked},
-    pod::Uid,
 };
 
 use crate::{
@@ -26,9 +25,10 @@ pub enum Feed {
     Nodes,
     Namespaces,
     Workflows,
+    Warnings,
 }
 
-pub const FEEDS: [Feed; 4] = [Feed::Pods, Feed::Nodes, Feed::Namespaces, Feed::Workflows];
+pub const FEEDS: [Feed; 5] = [Feed::Pods, Feed::Nodes, Feed::Namespaces, Feed::Workflows, Feed::Warnings];
 
 pub struct Process {
     pub core: Core,
@@ -53,7 +53,7 @@ struct Watch {
 impl World {
     pub fn start_janitor(&mut self) {
         let pid = self.start(Policy::Wait);
-        for feed in FEEDS {
+        for feed in FEEDS.into_iter().filter(|feed| *feed != Feed::Warnings) {
             let wait = self.latency();
             self.schedule(wait, Action::List { pid, feed, connection: 0 });
         }
@@ -112,11 +112,7 @@ impl World {
                 process.paused_until = process.paused_until.max(self.time + *pause);
             }
         }
-        let gone = if let Event::Pod(Change::Deleted(pod)) = &event {
-            Uid::try_parse_ascii(&pod.metadata.uid).ok()
-        } else {
-            None
-        };
+        let gone = if let Event::Pod(Change::Deleted(pod)) = &event { pod.metadata.uid() } else { None };
         let event = gone.filter(|uid| process.core.has_recorded(*uid)).map_or(event, Event::RecordedPodGone);
         process.core.handle(event, now);
         self.poll(pid);
@@ -125,6 +121,13 @@ impl World {
     pub fn deliver_change(&mut self, pid: Pid, feed: Feed, connection: u32, event: Event) {
         if self.watch(pid, feed).is_some_and(|watch| watch.connection == connection) {
             self.trace(format_args!("process {pid} sees {}", describe(&event)));
+            if matches!(event, Event::Pod(Change::Listed))
+                && let (wait, Some(watch)) = (self.latency(), self.watch(pid, Feed::Warnings))
+            {
+                *watch = Watch { connection: watch.connection + 1, ..Watch::default() };
+                let connection = watch.connection;
+                self.schedule(wait, Action::List { pid, feed: Feed::Warnings, connection });
+            }
             self.deliver(pid, event);
         }
     }
@@ -193,6 +196,7 @@ impl World {
             Feed::Pods => Event::Pod(of(change())),
             Feed::Nodes => Event::Node(of(change())),
             Feed::Namespaces => Event::Namespace(of(change())),
+            Feed::Warnings => Event::Warning(of(change())),
             Feed::Workflows => Event::Owner(self.workflow_kind, of(change())),
         }
     }
@@ -215,6 +219,13 @@ impl World {
             }
             Feed::Namespaces => vec![Event::Namespace(Change::Applied(objects::namespace(DOOMED, cluster.doomed_at)))],
             Feed::Workflows => Vec::new(),
+            Feed::Warnings => {
+                let events = cluster
+                    .pods
+                    .iter()
+                    .filter_map(|(id, pod)| Some(objects::eviction(&self.lives[*id], pod.evicted_at?)));
+                events.map(|event| Event::Warning(Change::Applied(event))).collect()
+            }
         };
         for event in [self.marker(feed, || Change::Listing)]
             .into_iter()
@@ -259,6 +270,10 @@ impl World {
 
     pub fn publish_node(&mut self, node: usize, exists: bool) {
         self.publish(Feed::Nodes, |_| Event::Node(change(objects::node(node), exists)));
+    }
+
+    pub fn publish_eviction(&mut self, id: Id, at: i64) {
+        self.publish(Feed::Warnings, |world| Event::Warning(Change::Applied(objects::eviction(&world.lives[id], at))));
     }
 
     pub fn publish_namespace(&mut self, number: usize) {

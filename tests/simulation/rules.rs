@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use podledger::{
+    engine::{RunResult, RunState},
     janitor::core::Request,
-    ledger::{Record, Series},
+    ledger::{Item, Record, Series},
     lifecycle::{PodWrite, Policy},
     metrics::Watched,
     outcome::Outcome::{self, Aborted, Failed, Succeeded},
@@ -12,7 +13,7 @@ use podledger::{
 use strum::VariantArray;
 
 use crate::{
-    cluster::{DOOMED, Id, Pod},
+    cluster::{DOOMED, Id, NAMESPACES, Pod},
     objects::{self, OUR_FINALIZER},
     process::Pid,
     server::Call,
@@ -20,8 +21,8 @@ use crate::{
     world::{HOLD_CAP, World},
 };
 
-/// The window's limit, and those of the ledger's writes, node and owner reads, pruning and Events.
-const MAX_IN_FLIGHT: usize = 256 + 12 + 8 + 4 + 4 + 1;
+/// The window's limit, and those of the ledger's writes, node and owner reads, pruning, Events and lists of runs.
+const MAX_IN_FLIGHT: usize = 256 + 12 + 8 + 4 + 4 + 1 + 1;
 /// Without faults a pod goes this soon: a batch's delay, and the seconds at which pods are looked at. It is well
 /// under the core's periodic pass, which would otherwise hide a missed wake-up.
 const PROMPT: Duration = Duration::from_secs(3);
@@ -29,6 +30,7 @@ const ALERT_AFTER: Duration = Duration::from_mins(2);
 /// How long after a list a page may be created, with the time that the list's reply can take.
 const TRUST: Duration = Duration::from_secs(20 + 30);
 const KUBELET_PATIENCE: i64 = 30;
+const REASON_DELAY: i64 = 3;
 
 #[derive(Debug, Default)]
 pub struct Tally(BTreeMap<&'static str, u64>);
@@ -62,8 +64,9 @@ impl World {
             && self.weather.is_calm
         {
             let page = self.cluster.pages.get(series).and_then(|pages| pages.get(&head.number));
-            let mut pods =
-                page.into_iter().flat_map(|page| &page.records).map(|record| objects::id_of(record.pod_uid()));
+            let records =
+                page.into_iter().flat_map(|page| &page.items).filter(|item| matches!(***item, Item::Record(_)));
+            let mut pods = records.map(|record| objects::id_of(record.uid()));
             let is_kept = |id| self.cluster.pods.get(&id).is_some_and(|pod: &Pod| pod.finalizers.ours);
             assert!(!pods.any(is_kept), "a page with an unreleased pod is pruned");
         }
@@ -129,6 +132,8 @@ impl World {
             _ if life.namespace == DOOMED && self.was_doomed => true,
             // Nothing kept it until the failure was saved, or its hold was cut short.
             (Plot::Raise, Succeeded) => is_loose || life.was_shaken,
+            // The Event came too late, or could not be read.
+            (Plot::FillDisk, Succeeded) => !is_calm || life.was_shaken,
             // Nobody saw whether the exit or the deletion came first, and then the exit code decides.
             (Plot::AbortAndExit0, Succeeded) => !is_calm,
             (Plot::Abort, Failed) => life.was_shaken,
@@ -140,7 +145,7 @@ impl World {
         }
     }
 
-    pub fn check_record(&mut self, call: &Call, series: &Series, record: &Record) {
+    pub fn check_record(&mut self, record: &Record) {
         let id = objects::id_of(record.pod_uid());
         let life = &self.lives[id];
         if !self.cluster.recorded.contains_key(&id) && record.outcome != life.plot.outcome() {
@@ -152,13 +157,21 @@ impl World {
             );
             self.tally.note("records within a stated limit");
         }
-        if self.cluster.recorded.contains_key(&id) {
-            let mut stored = self.cluster.pages.get(series).into_iter().flatten().flat_map(|(_, page)| &page.records);
-            if stored.any(|other| other.uid == record.uid) {
-                let was_pruned_meanwhile = self.pruned_at.get(series).is_some_and(|at| *at + TRUST > call.sent);
-                assert!(was_pruned_meanwhile, "pod {id} gets a second record in {series:?}");
-                self.tally.note("second records from a write that raced the pruner");
-            }
+    }
+
+    pub fn check_result(&mut self, result: &RunResult) {
+        let number = objects::number_in(&result.run);
+        let is_true = matches!(result.result, RunState::Failed | RunState::Aborted) && self.runs[number].was_ended;
+        assert!(is_true, "run {number} gets {result:?}");
+        self.tally.note("results stored");
+    }
+
+    pub fn check_single(&mut self, call: &Call, series: &Series, item: &Item) {
+        let mut stored = self.cluster.pages.get(series).into_iter().flatten().flat_map(|(_, page)| &page.items);
+        if stored.any(|other| other.uid() == item.uid()) {
+            let was_pruned_meanwhile = self.pruned_at.get(series).is_some_and(|at| *at + TRUST > call.sent);
+            assert!(was_pruned_meanwhile, "{item:?} is stored twice in {series:?}");
+            self.tally.note("second records from a write that raced the pruner");
         }
     }
 
@@ -185,7 +198,10 @@ impl World {
         };
         // Found cold, a pod that exited 0 after its deletion looks like one with a result, and is held like one.
         let may_be_held = life.plot.outcome().has_own_result() || (!self.weather.is_calm && pod.exit.is_some());
-        let is_free = is_done || !may_be_held || self.is_past_cap(pod);
+        let may_get_reason = pod.deletion.is_some_and(|(first, ..)| self.second() < first + REASON_DELAY);
+        let is_waiting =
+            if may_be_held { !self.is_past_cap(pod) } else { life.plot.outcome() == Aborted && may_get_reason };
+        let is_free = is_done || !is_waiting;
         (pod.finalizers.ours && is_free) || (pod.finalizers.engine && pod.deletion.is_some() && is_done)
     }
 
@@ -223,5 +239,14 @@ impl World {
         let is_lost = |id: &Id| !self.cluster.recorded.contains_key(id) && self.lives[*id].namespace != DOOMED;
         let lost = (0..self.lives.len()).find(is_lost).filter(|_| self.weather.is_calm);
         assert_eq!(lost, None, "a pod has no record");
+        // A result can be missed only if its workflow went while nobody watched, or its run's records were pruned.
+        for (number, run) in self.runs.iter().enumerate().filter(|(_, run)| run.was_ended && run.namespace != DOOMED) {
+            let series = Series { namespace: NAMESPACES[run.namespace].into(), stem: format!("w{number}").into() };
+            let is_findable = self.cluster.workflows.contains_key(&number) && self.cluster.pages.contains_key(&series);
+            assert!(
+                self.cluster.results.contains(&number) || !(is_findable || self.weather.is_calm),
+                "run {number} has no result"
+            );
+        }
     }
 }

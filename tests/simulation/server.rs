@@ -6,10 +6,11 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use podledger::{
     cluster::{ApiError, NODES, found, retry::Patience},
+    engine::OwnerRef,
     janitor::core::{Event, LedgerReply, Reply, Request},
     ledger::{
-        self, PageHead, Record, Series,
-        store::{PageVersion, PageWrite, StoredPage},
+        self, Item, PageHead, Series,
+        store::{Contents, PageVersion, PageWrite, StoredPage},
     },
     lifecycle::{PodWrite, Policy},
     pod::node::NodeView,
@@ -89,7 +90,7 @@ fn head(number: u32, page: &Page) -> PageHead {
 }
 
 fn version_of(page: &Page) -> PageVersion {
-    PageVersion { version: page.version, record_count: page.records.len(), text: Bytes::new() }
+    PageVersion { version: page.version, item_count: page.items.len(), text: Bytes::new() }
 }
 
 impl World {
@@ -187,6 +188,20 @@ impl World {
                     Ok(Some(objects::workflow(number, self.runs[number].namespace, workflow).into())),
                 )
             }
+            Request::ListRuns(kind) => {
+                let owner = |number: &usize| OwnerRef {
+                    uid: objects::workflow_uid(*number),
+                    namespace: NAMESPACES[self.runs[*number].namespace].into(),
+                    name: format!("w{number}").into(),
+                    kind,
+                };
+                let items = cluster.pages.keys().flat_map(pages).flat_map(|(_, page)| &page.items);
+                let with_results =
+                    items.filter(|item| matches!(***item, Item::Result(_))).map(|item| item.uid()).collect();
+                let contents = Contents { series: cluster.pages.keys().cloned().collect(), with_results };
+                self.tally.note("searches for results");
+                Reply::Runs(kind, Ok((cluster.workflows.keys().map(owner).collect(), contents)))
+            }
             Request::ListPages(series) => {
                 // The cache does not have the pages of the last moment yet.
                 let cached = self.time.saturating_sub(Duration::from_millis(self.random.u64(..500)));
@@ -199,7 +214,7 @@ impl World {
             Request::ReadPages(series, numbers) => {
                 let stored = |page: &Page| StoredPage {
                     page: version_of(page),
-                    records: page.records.iter().map(|it| Record::clone(it)).collect(),
+                    items: page.items.iter().map(|it| Item::clone(it)).collect(),
                 };
                 let read =
                     |number: &u32| (*number, cluster.pages.get(series).and_then(|pages| pages.get(number)).map(stored));
@@ -224,7 +239,7 @@ impl World {
                 self.note_pruned(series);
                 Reply::Deletion(series.clone(), Ok(()))
             }
-            Request::Warn { .. } => Reply::Warning(Ok(())),
+            Request::Warn { .. } => Reply::Warned(Ok(())),
         })
     }
 
@@ -264,7 +279,7 @@ impl World {
     fn write_page(&mut self, call: &Call, series: &Series, write: &PageWrite) -> Result<PageVersion, ApiError> {
         let existing = self.cluster.pages.get(series).and_then(|pages| pages.get(&write.number));
         let created = existing.map_or(self.time, |page| page.created);
-        let mut records = match (existing, &write.base) {
+        let mut items = match (existing, &write.base) {
             (None, None) if series.namespace == NAMESPACES[DOOMED] && self.cluster.doomed_at.is_some() => {
                 let status =
                     json!({"reason": "Forbidden", "details": {"causes": [{"reason": "NamespaceTerminating"}]}});
@@ -272,19 +287,32 @@ impl World {
             }
             (None, None) => Vec::new(),
             (None, Some(_)) => return Err(not_found(&call.request)),
-            (Some(page), Some(base)) if page.version == base.version => page.records.clone(),
+            (Some(page), Some(base)) if page.version == base.version => page.items.clone(),
             (Some(_), _) => {
                 self.tally.note("conflicts");
                 return Err(conflict());
             }
         };
-        for record in &write.added {
-            self.check_record(call, series, record);
-            self.cluster.recorded.entry(objects::id_of(record.pod_uid())).or_insert(record.outcome);
-            records.push(Rc::new(record.clone()));
+        for item in &write.added {
+            let was_stored_before = match item {
+                Item::Record(record) => {
+                    self.check_record(record);
+                    let (id, count) = (objects::id_of(record.pod_uid()), self.cluster.recorded.len());
+                    self.cluster.recorded.entry(id).or_insert(record.outcome);
+                    self.cluster.recorded.len() == count
+                }
+                Item::Result(result) => {
+                    self.check_result(result);
+                    !self.cluster.results.insert(objects::number_in(&result.run))
+                }
+            };
+            if was_stored_before {
+                self.check_single(call, series, item);
+            }
+            items.push(Rc::new(item.clone()));
         }
-        assert!(records.len() <= self.settings.ledger.page_records.into(), "a page is too large");
-        let page = Page { version: self.cluster.next_revision(), written_at: self.second(), created, records };
+        assert!(items.len() <= self.settings.ledger.page_records.into(), "a page is too large");
+        let page = Page { version: self.cluster.next_revision(), written_at: self.second(), created, items };
         let version = version_of(&page);
         self.cluster.pages.entry(series.clone()).or_default().insert(write.number, page);
         Ok(version)

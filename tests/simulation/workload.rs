@@ -28,6 +28,7 @@ pub enum Step {
     Exit(i32),
     Delete { grace: i64 },
     Disrupt,
+    WarnOfEviction,
     LoseNode,
     Save { has_succeeded: bool },
     Relabel,
@@ -42,6 +43,8 @@ pub enum Plot {
     /// It exits 0, and its engine saves a failure.
     Raise,
     Fail,
+    /// It is evicted for its own disk and exits 0, which only an Event tells.
+    FillDisk,
     /// Its engine never saves the result, so the hold runs to its cap.
     GoUnread,
     Abort,
@@ -83,7 +86,7 @@ impl Plot {
     pub fn outcome(self) -> Outcome {
         match self {
             Self::Succeed | Self::GoUnread => Succeeded,
-            Self::Raise | Self::Fail => Failed,
+            Self::Raise | Self::Fail | Self::FillDisk => Failed,
             Self::Evict | Self::LoseNode => Preempted,
             Self::Abort | Self::AbortAndExit0 | Self::AbortUnreported | Self::AbortUnscheduled => Aborted,
         }
@@ -100,6 +103,7 @@ impl Plot {
             11 => Self::AbortUnscheduled,
             12 | 13 => Self::Evict,
             14 => Self::LoseNode,
+            15 => Self::FillDisk,
             _ => Self::Succeed,
         }
     }
@@ -116,6 +120,7 @@ impl Plot {
             Self::Succeed => saved(0, true),
             Self::Raise => saved(0, false),
             Self::Fail => saved(3, false),
+            Self::FillDisk => [vec![Step::WarnOfEviction, Step::Pause { seconds: 1 }], saved(0, true)].concat(),
             Self::GoUnread => vec![Step::Exit(0), removed, Step::Pause { seconds: 70 }],
             Self::Abort => vec![asked, Step::Exit(137), removed, given_up],
             Self::AbortAndExit0 => vec![asked, Step::Exit(0), removed],
@@ -224,6 +229,10 @@ impl World {
             Step::Exit(code) => pod.exit = Some((code, now)),
             Step::Delete { grace } => delete(&mut pod, grace, now),
             Step::Disrupt => pod.disrupted_at = Some(now),
+            Step::WarnOfEviction => {
+                self.cluster.pods.insert(id, Pod { evicted_at: Some(now), ..pod });
+                return self.publish_eviction(id, now);
+            }
             Step::Relabel => pod.labels.is_relabelled = true,
             Step::StripOurFinalizer => (pod.finalizers.ours, self.lives[id].was_unprotected) = (false, true),
             Step::RemoveForeignFinalizer => pod.finalizers.foreign = false,

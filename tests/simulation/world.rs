@@ -9,7 +9,7 @@ use std::{
 
 use fastrand::Rng;
 use podledger::{
-    engine::OwnerKind,
+    engine::{self, OwnerKind},
     janitor::core::{Event, Reply, Request},
     ledger::Series,
     settings::Settings,
@@ -98,7 +98,7 @@ impl World {
             flag("ledger-prune-interval", &["7s", "1m"]),
         ];
         let settings = Arc::new(Settings::parse(flags).unwrap());
-        let workflow_kind = settings.engines.owner_kinds().next().unwrap();
+        let workflow_kind = engine::owner_kinds().find(|kind| kind.kind == "FlyteWorkflow").unwrap();
         Self {
             random,
             settings,

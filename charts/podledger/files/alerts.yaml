@@ -29,6 +29,13 @@ groups:
         annotations:
           summary: The janitor cannot list or watch {{ $labels.resource }}, so pods may stay unnoticed.
           runbook: docs/monitoring.md#podledgercannotwatch
+      - alert: PodledgerResultsUnread
+        expr: max(podledger_oldest_unread_seconds) > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Flyte has not read the result of a finished pod for over an hour.
+          runbook: docs/monitoring.md#podledgerresultsunread
       - alert: PodledgerWebhookMissed
         expr: sum(increase(podledger_adopted_pods_total[10m])) > 0
         for: 15m

@@ -2,7 +2,7 @@
 {{- define "podledger.definitionRule" -}}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [flyteworkflows.flyte.lyft.com]
+  resourceNames: [flyteworkflows.flyte.lyft.com, taskactions.flyte.org]
   verbs: [get]
 {{- end }}
 
@@ -10,8 +10,10 @@
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
-- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [""], resources: [events], verbs: [create, list, watch]}
 - {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [get, list, watch]}
+- {apiGroups: [flyte.org], resources: [taskactions], verbs: [get, list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
 {{ include "podledger.definitionRule" . }}
 - {apiGroups: [podledger.io], resources: [podledgers], verbs: [get, list, create, update, delete]}
 - apiGroups: [admissionregistration.k8s.io]

@@ -33,12 +33,13 @@ webhooks:
         expression: >-
           object.metadata.?labels[?'podledger.io/track'].orValue('').lowerAscii() == 'true' || (
           object.metadata.?labels[?'podledger.io/track'].orValue('').lowerAscii() != 'false' &&
-          object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false) &&
-          owner.apiVersion.startsWith('flyte.lyft.com/') && owner.kind.lowerAscii() == 'flyteworkflow')
+          object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false) && (
+          owner.apiVersion.startsWith('flyte.org/') && owner.kind.lowerAscii() == 'taskaction' ||
+          owner.apiVersion.startsWith('flyte.lyft.com/') && owner.kind.lowerAscii() == 'flyteworkflow'
           {{- if not .Values.flyte.plainTasks }} &&
           object.spec.containers.exists(container,
           container.?env.orValue([]).exists(variable, variable.name == 'FLYTE_K8S_ARRAY_INDEX'))
-          {{- end }})
+          {{- end }})))
   {{- if .Values.flyte.guard }}
   - name: guard.podledger.io
     {{- include "podledger.webhook" . | nindent 4 }}

@@ -36,6 +36,7 @@ pub struct Options {
 #[strum(serialize_all = "kebab-case")]
 enum Subject {
     Crd,
+    Engines,
     Webhook,
     Certificate,
     Leader,
@@ -66,6 +67,7 @@ async fn examine(session: &Session, subjects: &[Subject]) -> Result<Vec<Check>> 
     let check = async |subject| {
         anyhow::Ok(Some(match (subject, &installation) {
             (Subject::Crd, _) => server::crd(api).await?,
+            (Subject::Engines, _) => server::engines(api, settings).await?,
             (Subject::Stuck, _) => survey().await?.stuck(installation.is_some()),
             (Subject::OtherStuck, _) => survey().await?.stuck_elsewhere(),
             (Subject::LeftRunning, _) => survey().await?.left_running(),

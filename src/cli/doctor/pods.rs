@@ -13,6 +13,7 @@ use crate::{
         output::{capitalised, count, program, some_of},
     },
     cluster::{Api, ApiError, list},
+    engine::{self, Options},
     lifecycle::{Patch, Phase, PodWrite, Policy, Tracked},
     names::FINALIZER,
     outcome::Outcome,
@@ -69,11 +70,11 @@ impl Survey {
         // Engines run in namespaces of their own, so all pods are listed.
         list::for_each(api, live::list(None, ""), |pod: wire::Pod| {
             let (meta, view) = (&pod.metadata, PodView::of(&pod));
-            for engine in settings.engines.all() {
-                if engine.guard().is_some_and(|guard| guard.is_controller(&pod)) && !view.status.is_terminal() {
+            for engine in engine::ALL {
+                if engine.is_controller(&pod) && !view.status.is_terminal() {
                     let account = Some(wire::lossy(&pod.spec.service_account_name)).filter(|name| !name.is_empty());
                     let account = format!("{}:{}", wire::lossy(&meta.namespace), account.unwrap_or("default".into()));
-                    survey.accounts.entry(engine.profile().controller).or_default().insert(account);
+                    survey.accounts.entry(engine.profile().controller_in_short).or_default().insert(account);
                 }
             }
             if namespace.is_none_or(|namespace| meta.namespace == namespace) {
@@ -93,26 +94,29 @@ impl Survey {
     }
 
     pub fn guard(&self, settings: &Settings) -> Finding {
-        let guards = settings.engines.all().into_iter().filter_map(|engine| Some((engine.profile(), engine.guard()?)));
+        if !settings.engines.guard || settings.mode != Mode::Protect {
+            return fine("Turned off.");
+        }
         let mut findings = Vec::new();
-        for (engine, guard) in guards.filter(|_| settings.mode == Mode::Protect) {
-            let accounts = self.accounts.get(engine.controller).into_iter().flatten().map(String::as_str);
-            let (covered, uncovered): (Vec<_>, Vec<_>) =
-                accounts.partition(|account| guard.covers(&format!("system:serviceaccount:{account}")));
-            let (covered, uncovered, name) = (covered.join(", "), uncovered.join(", "), engine.controller_in_short);
+        for (name, accounts) in &self.accounts {
+            let (covered, uncovered): (Vec<_>, Vec<_>) = accounts
+                .iter()
+                .map(String::as_str)
+                .partition(|account| settings.engines.guards(&format!("system:serviceaccount:{account}")));
+            let (covered, uncovered) = (covered.join(", "), uncovered.join(", "));
             if !uncovered.is_empty() {
                 return problem(
                     format!("{} runs as {uncovered}, which the guard does not cover.", capitalised(name)),
-                    format!("Add {uncovered} to {}.", guard.accounts_value()),
+                    format!("Add {uncovered} to {}.", Options::ACCOUNTS_VALUE),
                 );
             }
-            findings.push(if covered.is_empty() {
-                format!("No {} pod was found to check it against.", engine.controller)
-            } else {
-                format!("It covers {name}'s account {covered}.")
-            });
+            findings.push(format!("It covers {name}'s account {covered}."));
         }
-        fine(if findings.is_empty() { "Turned off.".into() } else { findings.join(" ") })
+        fine(if findings.is_empty() {
+            "No engine's controller was found to check it against.".into()
+        } else {
+            findings.join(" ")
+        })
     }
 
     /// Tries a release in each namespace, on the pod that is likeliest to be refused.
@@ -151,7 +155,7 @@ impl Survey {
     }
 
     fn is_stuck(&self, pod: &Tracked) -> bool {
-        let since = pod.view.status.exit.as_ref().and_then(|exit| exit.finished_at).or(pod.history.deleted_at);
+        let since = pod.view.status.finished_at().or(pod.history.deleted_at);
         since.is_none_or(|since| self.now.duration_since(since) > STUCK_AFTER) && self.is_due(pod)
     }
 
@@ -183,7 +187,8 @@ impl Survey {
     pub fn left_running(&self) -> Finding {
         let is_left = |pod: &&Tracked| {
             pod.owner().is_some()
-                && pod.verdict.is_done()
+                && pod.identity.engine.reads_results
+                && !pod.is_needed()
                 && !pod.is_being_deleted()
                 && pod.ending_so_far(self.now).is_none()
         };

@@ -3,7 +3,10 @@
 use anyhow::Result;
 use bytesize::ByteSize;
 use jiff::SignedDuration;
-use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration as Configuration, core::v1::Secret};
+use k8s_openapi::{
+    api::{admissionregistration::v1::MutatingWebhookConfiguration as Configuration, core::v1::Secret},
+    apimachinery::pkg::apis::meta::v1::APIResourceList,
+};
 use serde_json::{Value, json};
 
 use super::finding::{Finding, fine, problem};
@@ -14,6 +17,7 @@ use crate::{
         session::Session,
     },
     cluster::{Api, ApiError, Call, WEBHOOK_CONFIGURATIONS, api::METADATA_LIST, collection, found, lease, served},
+    engine,
     ledger::{
         self, crd,
         prune::{self, Limit, Limits, Pruning},
@@ -46,6 +50,23 @@ pub async fn crd(api: &Api) -> Result<Finding> {
             "Run `helm upgrade --install` with podledger's chart.",
         ),
     })
+}
+
+/// Anyone may ask the API server which kinds it serves.
+pub async fn engines(api: &Api, settings: &Settings) -> Result<Finding> {
+    let mut findings = Vec::new();
+    for engine in engine::ALL {
+        let profile = engine.profile();
+        let Some((kind, scope)) = profile.owner.zip(engine.scope(&settings.engines)) else { continue };
+        let group =
+            served(api.json::<APIResourceList>(Call::get(format!("/apis/{}/{}", kind.group, kind.version))).await)?;
+        if group.is_some_and(|group| group.resources.iter().any(|it| it.name == kind.plural)) {
+            findings.push(format!("Found {}, and podledger tracks {scope}.", profile.name));
+        }
+    }
+    let rest = if findings.is_empty() { "Found no engine, so pods are tracked only" } else { "Other pods are tracked" };
+    findings.push(format!("{rest} if they have the label {}=true.", label::TRACK));
+    Ok(fine(findings.join(" ")))
 }
 
 pub async fn webhook(session: &Session, Installation { settings, image }: &Installation) -> Result<Finding> {
@@ -124,14 +145,13 @@ pub async fn rbac(api: &Api, installation: &Installation) -> Result<Finding> {
         ("", "pods", "", "", &["get", "list", "watch", "patch"]),
         ("", "nodes", "", "", &["get", "list", "watch"]),
         ("", "namespaces", "", "", &["list", "watch"]),
-        ("", "events", "", "", &["create"]),
+        ("", "events", "", "", &["create", "list", "watch"]),
         (crd::GROUP, "podledgers", "", "", &["get", "list", "create", "update", "delete"]),
         ("admissionregistration.k8s.io", "mutatingwebhookconfigurations", "", name, &["get", "patch"]),
         ("coordination.k8s.io", "leases", home, name, &["get", "update"]),
         ("", "secrets", home, &secret, if settings.cert_secret.is_some() { &["get"] } else { &["get", "update"] }),
     ];
-    let owners =
-        settings.engines.owner_kinds().map(|kind| (kind.group, kind.plural, "", "", &["get", "list", "watch"][..]));
+    let owners = engine::owner_kinds().map(|kind| (kind.group, kind.plural, "", "", &["get", "list", "watch"][..]));
     let mut missing = Vec::new();
     for (group, resource, namespace, name, verbs) in needs.into_iter().chain(owners) {
         for verb in verbs {

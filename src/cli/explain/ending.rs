@@ -5,37 +5,37 @@ use std::io::{self, Write};
 use jiff::Timestamp;
 
 use crate::{
-    cli::output::{self, capitalised, cell, field, moment, span},
-    engine::Engines,
+    cli::output::{self, cell, field, moment, span},
     ledger::Record,
-    outcome::{Outcome, reason},
-    pod::status::OOM_KILLED,
+    outcome::Rule,
+    pod::exit::OOM_KILLED,
 };
 
+/// As a manifest would have it: in the largest unit that it is a whole number of.
+pub fn size(bytes: u64) -> String {
+    let units =
+        [("Ti", 1 << 40), ("Gi", 1 << 30), ("Mi", 1 << 20), ("G", 1_000_000_000), ("M", 1_000_000), ("Ki", 1 << 10)];
+    let (unit, factor) =
+        units.into_iter().find(|(_, factor)| bytes > 0 && bytes.is_multiple_of(*factor)).unwrap_or((" bytes", 1));
+    format!("{}{unit}", bytes / factor)
+}
+
 /// Why the record has the outcome that it has.
-pub fn evidence(record: &Record, engines: &Engines) -> String {
-    let saver = engines.profile_of(record.engine).controller_in_short;
-    let cause = match (record.outcome, record.reason.as_str()) {
-        (Outcome::Succeeded, _) => "Its work ended by itself before anyone asked the pod to go".into(),
-        (Outcome::Failed, reason::TASK_ERROR) => {
-            format!("{} saved the attempt as failed, as it does when a task raises an exception", capitalised(saver))
-        }
-        (Outcome::Failed, OOM_KILLED) => "The kernel killed one of its processes for lack of memory".into(),
-        (Outcome::Failed, reason::STORAGE_LIMIT) => "The kubelet evicted it for exceeding its own storage limit".into(),
-        (Outcome::Failed, "DeadlineExceeded") => "It ran past its activeDeadlineSeconds".into(),
-        (Outcome::Failed, _) => "Its work failed by itself before anyone asked the pod to go".into(),
-        (Outcome::Preempted, reason::NODE_LOST) => {
-            "Its node was gone or unreachable, and no kubelet reported an exit".into()
-        }
-        (Outcome::Preempted, reason::NODE_REMOVAL) => "It was deleted while its node was being removed".into(),
-        (Outcome::Preempted, reason) => {
-            format!("Kubernetes marked it as disrupted ({reason}) before its work had ended")
-        }
-        (Outcome::Aborted, reason::DELETED) => "Someone deleted it before its work had ended".into(),
-        (Outcome::Aborted, reason) => format!("Someone deleted it while it could not run ({reason})"),
-    };
-    let exit = record.exit_code.map_or_else(|| "no exit code".into(), |code| format!("exit code {code}"));
-    format!("{cause}. Phase {}, {exit}.", record.phase.map_or("unknown", Into::into))
+pub fn evidence(record: &Record) -> String {
+    let rule = record.rule.as_deref().and_then(Rule::named).map(|rule| format!("{} (rule {})", rule.text, rule.name));
+    let of_container = record.container.as_ref().map(|name| format!(" of container {name}")).unwrap_or_default();
+    let exit = record.exit_code.map_or_else(|| "no exit code".into(), |code| format!("exit code {code}{of_container}"));
+    let restarts = record
+        .restarts
+        .filter(|count| *count > 0)
+        .map(|it| format!(", after {}", output::count(it as usize, "restart")));
+    let facts =
+        format!("Phase {}, {exit}{}.", record.phase.map_or("unknown", Into::into), restarts.unwrap_or_default());
+    let memory = (record.reason == OOM_KILLED).then(|| match record.oom_limit {
+        Some(limit) => format!("The kernel killed a process for lack of memory, at a limit of {}.", size(limit)),
+        None => "The kernel killed a process for lack of memory.".into(),
+    });
+    [rule, memory, Some(facts)].into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
 pub fn print(
@@ -59,7 +59,14 @@ pub fn print(
     let node = [
         record.node.clone(),
         record.instance_type.clone(),
+        record.zone.clone(),
         record.spot.map(|spot| if spot { "spot" } else { "not spot" }.into()),
+    ];
+    let asked = [
+        record.cpu.map(|cpu| format!("{} CPU", cpu.count())),
+        record.gpu.map(|gpu| format!("{gpu} GPU")),
+        record.memory_request.map(|bytes| format!("{} of memory", size(bytes))),
+        record.memory_limit.map(|bytes| format!("a memory limit of {}", size(bytes))),
     ];
     let ended = [Some(moment(record.ended_at(), now)), record.duration().map(|time| format!("after {}", span(time)))];
     let recorded = if is_recorded { moment(record.recorded_at, now) } else { "not in the ledger".into() };
@@ -67,6 +74,8 @@ pub fn print(
         ("Evidence", evidence.map(Into::into)),
         ("Run", join(&run)),
         ("Node", join(&node)),
+        ("Image", record.image.clone()),
+        ("Asked for", join(&asked)),
         ("Ended", join(&ended)),
         ("Recorded", Some(recorded)),
     ];

@@ -10,7 +10,7 @@ use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use self::waiting::Waiting;
+use self::{ending::evidence, waiting::Waiting};
 use super::{
     installation, live,
     output::{self, Format, field, program},
@@ -73,7 +73,6 @@ async fn explain(session: &Session, name: &str) -> Result<Explanation> {
         bail!("{} namespaces have a pod named {name}. Choose one with -n.", pods.len());
     }
     let settings = installation::settings(api).await?;
-    let evidence = |record: &Record| ending::evidence(record, &settings.engines);
     let Some(pod) = pods.pop() else {
         let mut namesakes = records_named(api, session.namespace(), name).await?;
         let Some(record) = namesakes.pop() else {

@@ -9,9 +9,10 @@ use serde::Serialize;
 use crate::{
     cli::output::{field, moment, program},
     cluster::{Api, Call, collection},
-    engine::{Engines, Profile, Verdict},
+    engine::{self, Profile},
     lifecycle::{Lookup, Phase, Policy, Tracked},
     names::{FINALIZER, PATCH_REFUSED, RECORD_REFUSED},
+    outcome::Verdict,
     pod::{PodView, node::NodeState, wire},
     settings::Settings,
 };
@@ -42,8 +43,13 @@ struct Fix {
     command: String,
 }
 
-fn owner_of(finalizer: &str, engines: &Engines) -> String {
-    match engines.all().iter().map(|engine| engine.profile()).find(|engine| engine.finalizers.contains(&finalizer)) {
+fn owner_of(finalizer: &str, pod: &wire::Pod) -> String {
+    // Engines can share a finalizer's name, so the pod's own comes first.
+    match [engine::identify(pod).engine]
+        .into_iter()
+        .chain(engine::profiles())
+        .find(|engine| engine.finalizers.contains(&finalizer))
+    {
         Some(engine) => engine.controller.into(),
         None if finalizer == FINALIZER => "podledger".into(),
         None if finalizer == "batch.kubernetes.io/job-tracking" => "the Job controller".into(),
@@ -54,12 +60,15 @@ fn owner_of(finalizer: &str, engines: &Engines) -> String {
     }
 }
 
-fn describe(phase: &Phase, Profile { family, controller, controller_in_short, .. }: &Profile) -> String {
+fn describe(phase: &Phase, pod: &Tracked) -> String {
+    let Profile { family, controller, controller_in_short, .. } = pod.identity.engine;
+    let owner = pod.owner().map(|owner| format!("{} {}", owner.kind.kind, owner.name)).unwrap_or_default();
     match phase {
         Phase::Running => "waits for the pod's work to end.".into(),
         Phase::Adopting => "has yet to adopt this pod, which missed the webhook.".into(),
         Phase::Stopping { .. } => "waits for the kubelet to report how the pod ended.".into(),
-        Phase::Held { .. } => format!("waits for {controller} to save the pod's result."),
+        Phase::Held { .. } => format!("waits for {controller} to save the pod's result in {owner}."),
+        Phase::AwaitingReason { .. } => format!("waits a few seconds for {owner} to say why the pod ended."),
         Phase::Reading(_) | Phase::Recording(_) => {
             "has yet to record this pod, which takes a second when all is well.".into()
         }
@@ -77,8 +86,8 @@ fn describe(phase: &Phase, Profile { family, controller, controller_in_short, ..
 /// That this user cannot read the owner does not mean that the janitor cannot. It most likely waits for the engine.
 fn likely_phase(pod: &Tracked, settings: &Settings, now: Timestamp) -> Phase {
     match Phase::of(pod, Policy::Wait, settings, now) {
-        Phase::Reading(Lookup::Owner) if pod.recorded.is_some() => Phase::LeftToEngine,
-        Phase::Reading(Lookup::Owner) if pod.hold_cap(settings).is_none_or(|cap| now < cap) => {
+        Phase::Reading(Lookup::Owner) if pod.is_released() => Phase::LeftToEngine,
+        Phase::Reading(Lookup::Owner) if pod.is_needed() && pod.hold_cap(settings).is_none_or(|cap| now < cap) => {
             Phase::Held { until: pod.hold_cap(settings) }
         }
         phase => phase,
@@ -87,7 +96,7 @@ fn likely_phase(pod: &Tracked, settings: &Settings, now: Timestamp) -> Phase {
 
 fn unchecked(pod: &Tracked) -> Vec<String> {
     let node = (pod.node == NodeState::Unreadable).then_some("node");
-    let owner = pod.identity.engine.owner.filter(|_| pod.verdict == Verdict::Unreadable).map(|owner| owner.kind);
+    let owner = pod.identity.engine.owner.filter(|_| pod.word.verdict == Verdict::Unreadable).map(|owner| owner.kind);
     node.into_iter().chain(owner).map(|what| format!("its {what}")).collect()
 }
 
@@ -104,7 +113,7 @@ impl Waiting {
     pub async fn of(api: &Api, pod: &wire::Pod, tracked: Option<&Tracked>, settings: &Settings) -> Self {
         let (meta, view, now) = (&pod.metadata, PodView::of(pod), api.now());
         let phase = tracked.map(|pod| likely_phase(pod, settings, now));
-        let holder = |name: &str| Holder { name: name.into(), owner: owner_of(name, &settings.engines) };
+        let holder = |name: &str| Holder { name: name.into(), owner: owner_of(name, pod) };
         let finalizers: Vec<_> = meta.finalizers.iter().map(|name| holder(&wire::lossy(name))).collect();
 
         let target = format!("{} -n {}", wire::lossy(&meta.name), wire::lossy(&meta.namespace));
@@ -134,10 +143,12 @@ impl Waiting {
             deleted_at: view.deletion.map(crate::pod::Deletion::requested_at),
             podledger: phase.as_ref().zip(tracked).map_or_else(
                 || "does not track this pod and does not keep it.".into(),
-                |(phase, pod)| describe(phase, pod.identity.engine),
+                |(phase, pod)| describe(phase, pod),
             ),
             until: match phase {
-                Some(Phase::Stopping { until } | Phase::Held { until: Some(until) }) => Some(until),
+                Some(
+                    Phase::Stopping { until } | Phase::AwaitingReason { until } | Phase::Held { until: Some(until) },
+                ) => Some(until),
                 _ => None,
             },
             last_refusal: last_refusal(api, meta).await,

@@ -69,9 +69,7 @@ async fn attempts(session: &Session, run: &str) -> Result<(Vec<Attempt>, read::G
         let ending = pod.ending_so_far(now);
         let state = match &ending {
             None => State::Running,
-            Some(ending)
-                if ending.outcome == Outcome::Succeeded && !pod.verdict.is_done() && pod.recorded.is_none() =>
-            {
+            Some(ending) if ending.outcome == Outcome::Succeeded && pod.is_needed() && pod.recorded.is_none() => {
                 State::Held
             }
             Some(ending) => State::Ended(ending.outcome),

@@ -21,7 +21,6 @@ use crate::{
     names::label,
     outcome::Counts,
     pod::wire,
-    settings::Settings,
     text,
 };
 
@@ -59,8 +58,6 @@ pub async fn run(session: &Session, limit: usize, format: Format, out: &mut dyn 
     };
 
     let mut runs: Vec<_> = store::heads(api, namespace, "").await?.into_iter().collect();
-    // Where an engine puts a workflow's name does not depend on any setting.
-    let engines = Settings::parse([""; 0])?.engines;
     let unreleased = live::list(namespace, &format!("{},!{}", label::ENGINE, label::OUTCOME)).accept(METADATA_LIST);
     let mut live_series = HashSet::new();
     list::for_each(api, unreleased, |wire::Object { metadata: meta }| {
@@ -72,10 +69,7 @@ pub async fn run(session: &Session, limit: usize, format: Format, out: &mut dyn 
         live_series.insert(Series::of_pod(&namespace, run, created_at));
         note(&namespace, run, created_at, &|line| {
             line.live += 1;
-            line.workflow = line
-                .workflow
-                .take()
-                .or_else(|| engines.all().iter().find_map(|it| it.workflow_name(&meta)).map(Into::into));
+            line.workflow = line.workflow.take().or_else(|| crate::engine::workflow_name(&meta).map(Into::into));
         });
     })
     .await?;

@@ -1,5 +1,6 @@
 //! Flyte 1: its pods, their names, and what propeller saves about them.
 
+mod errors;
 mod gob;
 mod naming;
 mod packed;
@@ -8,22 +9,26 @@ mod task;
 mod tree;
 mod workflow;
 
-use clap::{ArgAction, Args, builder::BoolishValueParser};
 use jiff::SignedDuration;
 
 use self::task::{Kind, Task};
-use super::seam::{Engine, Family, Guard, Identity, OwnerKind, Profile};
+use super::{
+    family::Family,
+    options::Options,
+    seam::{Engine, Identity, OwnerKind, Profile, owner_name},
+};
 use crate::{
     names::label,
     pod::wire,
     text::{self, Shared},
-    values::{Account, duration},
 };
 
 const ARRAY_INDEX: &str = "FLYTE_K8S_ARRAY_INDEX";
+const NODE_ID: &str = "node-id";
 const ATTEMPT_NUMBER: &str = "FLYTE_ATTEMPT_NUMBER";
 
 static PROFILE: Profile = Profile {
+    name: "Flyte 1",
     family: Family::Flyte,
     controller: "FlytePropeller",
     controller_in_short: "propeller",
@@ -34,30 +39,16 @@ static PROFILE: Profile = Profile {
         plural: "flyteworkflows",
         kind: "FlyteWorkflow",
         read: workflow::read,
+        run: workflow::run,
+        run_suffix: "",
     }),
+    reads_results: true,
+    reuses_names: false,
+    // It aborts what runs under a failing node before it saves that node's failure.
+    reason_delay: SignedDuration::from_secs(3),
 };
 
-#[derive(Debug, Clone, Args)]
-pub struct Flyte1 {
-    /// Rebase propeller's finalizer writes onto the live pod
-    #[arg(long = "flyte-guard", env = "PODLEDGER_FLYTE_GUARD", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
-    guard: bool,
-    /// Propeller's accounts, as NAME or NAMESPACE:NAME, where * matches anything
-    #[arg(
-        long = "flyte-service-accounts",
-        env = "PODLEDGER_FLYTE_SERVICE_ACCOUNTS",
-        value_delimiter = ',',
-        default_value = "flytepropeller,*flyte-binary*",
-        value_name = "ACCOUNTS"
-    )]
-    service_accounts: Vec<Account>,
-    /// Track ordinary Flyte task pods as well as map subtasks
-    #[arg(long = "flyte-plain-tasks", env = "PODLEDGER_FLYTE_PLAIN_TASKS", default_value = "false", num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
-    plain_tasks: bool,
-    /// How long a deleted pod may wait for propeller to save its result
-    #[arg(long = "flyte-hold-cap", env = "PODLEDGER_FLYTE_HOLD_CAP", default_value = "10m", value_parser = duration, value_name = "DURATION")]
-    hold_cap: SignedDuration,
-}
+pub struct Flyte1;
 
 impl Engine for Flyte1 {
     fn profile(&self) -> &'static Profile {
@@ -67,20 +58,13 @@ impl Engine for Flyte1 {
     fn identify(&self, pod: &wire::Pod) -> Option<Identity> {
         let meta = &pod.metadata;
         let (run, owner_uid) = lineage(meta)?;
-        let node_id = meta.label("node-id");
-        let index = wire::parse(pod.env(ARRAY_INDEX));
-        let attempt_number = wire::parse(pod.env(ATTEMPT_NUMBER));
-        let name = wire::lossy(&meta.name);
-        let clues = naming::Clues { name: &name, run: &run, node_id, index, attempt_number };
-        let reading = if is_subtask(pod) { clues.read_subtask() } else { clues.read_plain() };
-        // The workflow's name goes into a URL, and the pod's author chose it.
-        let is_object_name =
-            run.starts_with(|first: char| first.is_ascii_alphanumeric()) && naming::as_in_pod_name(&run) == *run;
+        let node_id = meta.label(NODE_ID);
+        let reading = read_name(pod, &run);
         Some(Identity {
             engine: &PROFILE,
             step: reading.place.and_then(naming::step).or(meta.label(label::STEP)).and_then(text::shared),
             fallback_step: node_id.filter(|_| !matches!(reading.kind, Kind::ArrayNode { .. })).and_then(text::shared),
-            index,
+            index: wire::parse(pod.env(ARRAY_INDEX)).filter(|_| reading.kind != Kind::Plain),
             attempt: reading.attempt,
             workflow: self.workflow_name(meta).and_then(text::shared),
             task: meta.label("task-name").and_then(text::shared),
@@ -91,32 +75,29 @@ impl Engine for Flyte1 {
                 place: reading.place.and_then(text::shared),
                 created_at: wire::timestamp(meta.creation_timestamp),
             })),
-            owner_name: is_object_name.then(|| run.clone()),
+            owner_name: owner_name(run.as_bytes()),
+            owner_is_run: true,
+            owner_is_subtask: false,
             owner_uid,
-            run: Some(run),
+            run: Some(run.clone()),
         })
     }
 
-    fn tracks(&self, pod: &wire::Pod) -> bool {
-        owner(&pod.metadata).is_some() && (self.plain_tasks || is_subtask(pod))
+    fn tracks(&self, pod: &wire::Pod, options: &Options) -> bool {
+        let is_subtask = |owner: &wire::Owner| read_name(pod, &wire::lossy(&owner.name)).kind != Kind::Plain;
+        owner(&pod.metadata).is_some_and(|owner| options.plain_tasks || is_subtask(owner))
     }
 
-    fn hold_cap(&self) -> SignedDuration {
-        self.hold_cap
-    }
-
-    fn guard(&self) -> Option<&dyn Guard> {
-        self.guard.then_some(self)
+    fn scope(&self, options: &Options) -> Option<&'static str> {
+        Some(if options.plain_tasks {
+            "ordinary tasks and map subtasks"
+        } else {
+            "only map subtasks, since flyte.plainTasks is false"
+        })
     }
 
     fn workflow_name<'a>(&self, meta: &'a wire::Meta) -> Option<&'a str> {
-        meta.label("workflow-name")
-    }
-}
-
-impl Guard for Flyte1 {
-    fn covers(&self, username: &str) -> bool {
-        self.service_accounts.iter().any(|account| account.matches(username))
+        meta.label(workflow::NAME_LABEL)
     }
 
     /// Goes by the images of Flyte's charts.
@@ -124,13 +105,10 @@ impl Guard for Flyte1 {
         let runs_propeller = |container: &wire::Container| {
             let image = wire::lossy(&container.image);
             // The secrets webhook runs from propeller's image, under an account of its own.
-            (image.contains("flytepropeller") && container.name != "webhook") || image.contains("flyte-binary")
+            (image.contains("flytepropeller") && container.name != "webhook")
+                || (image.contains("flyte-binary") && !image.contains("flyte-binary-v2"))
         };
         owner(&pod.metadata).is_none() && pod.spec.containers.iter().any(runs_propeller)
-    }
-
-    fn accounts_value(&self) -> &'static str {
-        "flyte.serviceAccounts"
     }
 }
 
@@ -140,8 +118,16 @@ fn owner(meta: &wire::Meta) -> Option<&wire::Owner> {
     })
 }
 
-fn is_subtask(pod: &wire::Pod) -> bool {
-    pod.env(ARRAY_INDEX).is_some()
+fn read_name<'a>(pod: &'a wire::Pod, run: &'a str) -> naming::Reading<'a> {
+    let (meta, index) = (&pod.metadata, pod.env(ARRAY_INDEX));
+    let clues = naming::Clues {
+        name: str::from_utf8(&meta.name).unwrap_or_default(),
+        run,
+        node_id: meta.label(NODE_ID),
+        index: wire::parse(index),
+        attempt_number: wire::parse(pod.env(ATTEMPT_NUMBER)),
+    };
+    if index.is_some() { clues.read_indexed() } else { clues.read_plain() }
 }
 
 /// The run and its workflow's UID. An orphaned pod has lost its owner reference, but not our labels.

@@ -87,9 +87,27 @@ impl<'a> Clues<'a> {
         Reading { kind: Kind::Plain, base: self.name, place, attempt }
     }
 
-    pub fn read_subtask(&self) -> Reading<'a> {
+    /// The ordinary tasks of a mapped launch plan inherit an index too. One that is named exactly like a subtask of an
+    /// ArrayNode is told apart later, by its workflow.
+    pub fn read_indexed(&self) -> Reading<'a> {
+        let is_node_of = |reading: &Reading| self.names_own_node(reading.base);
+        let plain =
+            || Some(self.read_plain()).filter(|it| is_node_of(it) && (it.place.is_some() || is_hash(self.name)));
         let unplaced = Reading { kind: Kind::Unplaced, base: self.name, place: None, attempt: None };
-        self.read_array_node().or_else(|| self.read_legacy()).unwrap_or(unplaced)
+        let legacy = || self.read_legacy();
+        self.read_array_node()
+            .or_else(|| legacy().filter(is_node_of))
+            .or_else(plain)
+            .or_else(legacy)
+            .unwrap_or(unplaced)
+    }
+
+    /// Whether the path in this name ends in the pod's `node-id`, as far as no hash hides it.
+    fn names_own_node(&self, base: &'a str) -> bool {
+        let letters = |text: &str| text.replace(|character: char| !character.is_ascii_alphanumeric(), "");
+        self.place_in(base).and_then(split_number).is_none_or(|(path, _)| {
+            is_hash(path) || self.node_id.is_some_and(|id| letters(path).ends_with(&letters(id)))
+        })
     }
 
     fn place_in(&self, base: &'a str) -> Option<&'a str> {
@@ -130,12 +148,9 @@ impl<'a> Clues<'a> {
 
     /// How well a split of the name agrees with the other clues, the strongest first.
     fn plausibility(&self, base: &'a str, position: u32) -> [bool; 4] {
-        let letters = |text: &str| text.replace(|character: char| !character.is_ascii_alphanumeric(), "");
         let node = self.place_in(base).and_then(split_number);
         [
-            node.is_none_or(|(path, _)| {
-                is_hash(path) || self.node_id.is_some_and(|id| letters(path).ends_with(&letters(id)))
-            }),
+            self.names_own_node(base),
             node.is_none_or(|(_, attempt)| self.attempt_number == Some(attempt)),
             self.index.is_some_and(|index| position <= index),
             self.index == Some(position),
@@ -174,6 +189,11 @@ mod tests {
             ("r-flfryc2i-0-n3-0", "n3", 3, 0, array(3, 0), Some("flfryc2i-0"), None),
             ("r-flfryc2i-2", "n3", 3, 2, array(3, 2), None, None),
             ("flfryc2i", "n3", 3, 1, array(3, 1), None, None),
+            ("r-n0-0", "n0", 0, 0, Kind::Plain, Some("n0-0"), Some("n0")),
+            ("r-step-1-0", "step-1", 0, 0, Kind::Plain, Some("step-1-0"), Some("step-1")),
+            ("r-n0-0-dn1-2", "dn1", 7, 2, Kind::Plain, Some("n0-0-dn1-2"), Some("n0-0-dn1")),
+            ("r-flfryc2i-0", "long", 7, 0, Kind::Plain, Some("flfryc2i-0"), None),
+            ("flfryc2i", "long", 7, 0, Kind::Plain, None, None),
             ("unrelated", "n3", 3, 0, Kind::Unplaced, None, None),
         ] {
             let clues = Clues {
@@ -183,7 +203,7 @@ mod tests {
                 index: Some(index),
                 attempt_number: Some(attempt_number),
             };
-            let reading = clues.read_subtask();
+            let reading = clues.read_indexed();
             assert_eq!(
                 (reading.kind, reading.place, reading.place.and_then(step)),
                 (kind, place, shown_step),

@@ -7,11 +7,15 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{
+    errors::{self, Error},
     gob::{self, LegacyState},
     packed::Packed,
     task::Kind,
 };
-use crate::engine::seam::Verdict;
+use crate::{
+    outcome::{Stop, StopCause, Verdict, Word},
+    text,
+};
 
 mod node_phase {
     pub const FAILING: u32 = 3;
@@ -27,6 +31,9 @@ mod node_phase {
 }
 
 const LEGACY_CHECKING_SUBTASKS: u64 = 4;
+/// The phases in which it goes on to gather its subtasks' errors, and those after them.
+const LEGACY_GATHERING_ERRORS: [u64; 3] = [7, 9, 12];
+const LEGACY_FAILED: [u64; 2] = [10, 11];
 const ARRAY_FAILING: u32 = 2;
 const ARRAY_SUCCEEDING: u32 = 3;
 
@@ -37,6 +44,7 @@ pub type Nodes = BTreeMap<String, Option<NodeStatus>>;
 pub struct NodeStatus {
     phase: u32,
     pub attempts: u32,
+    error: Option<Box<Error>>,
     pub stopped_at: Option<Timestamp>,
     pub parent_node: Option<String>,
     #[serde(rename = "subNodeStatus")]
@@ -63,6 +71,8 @@ struct ArrayStatus {
     phase: u32,
     subphase: Packed,
     subattempts: Packed,
+    #[serde(rename = "executionError")]
+    error: Option<Error>,
 }
 
 fn by_node_phase(phase: u32) -> Verdict {
@@ -73,7 +83,7 @@ fn by_node_phase(phase: u32) -> Verdict {
         SUCCEEDING | SUCCEEDED | DYNAMIC => Verdict::Succeeded,
         FAILING | FAILED | TO_RETRY => Verdict::Failed,
         SKIPPED | TIMING_OUT | TIMED_OUT | RECOVERED => Verdict::Over,
-        _ => Verdict::Needed,
+        _ => Verdict::Pending,
     }
 }
 
@@ -81,7 +91,7 @@ fn by_task_phase(phase: u32) -> Verdict {
     match phase {
         6 => Verdict::Succeeded,
         7 | 8 => Verdict::Failed,
-        _ => Verdict::Needed,
+        _ => Verdict::Pending,
     }
 }
 
@@ -90,7 +100,7 @@ fn by_attempt(pods_attempt: u32, saved_attempt: u32, by_phase: Verdict) -> Verdi
     match saved_attempt.cmp(&pods_attempt) {
         std::cmp::Ordering::Greater => Verdict::Failed,
         std::cmp::Ordering::Equal => by_phase,
-        std::cmp::Ordering::Less => Verdict::Needed,
+        std::cmp::Ordering::Less => Verdict::Pending,
     }
 }
 
@@ -105,25 +115,128 @@ impl NodeStatus {
         self.array.is_some() || self.task.is_none()
     }
 
-    /// The verdict on a pod of this node's `attempt`, from this node alone.
-    pub fn verdict(&self, kind: Kind, attempt: u32) -> Verdict {
-        let over_if = |is_over| if is_over { Verdict::Over } else { Verdict::Needed };
+    pub fn is_array(&self) -> bool {
+        self.array.is_some()
+    }
+
+    fn is_failing(&self) -> bool {
+        use node_phase::{FAILED, FAILING, TIMED_OUT, TIMING_OUT, TO_RETRY};
+        matches!(self.phase, FAILING | FAILED | TO_RETRY | TIMING_OUT | TIMED_OUT)
+    }
+
+    /// An error stays on the node through the next attempt, until that one fails too.
+    fn error_of(&self, attempt: u32) -> Option<&Error> {
+        let failed_attempt = if self.is_failing() { Some(self.attempts) } else { self.attempts.checked_sub(1) };
+        self.error.as_deref().filter(|_| failed_attempt == Some(attempt))
+    }
+
+    fn timeout(&self, attempt: u32) -> Option<Box<Stop>> {
+        let by_phase = attempt == self.attempts && matches!(self.phase, node_phase::TIMING_OUT | node_phase::TIMED_OUT);
+        let error = self.error_of(attempt).filter(|error| error.is_timeout());
+        (by_phase || error.is_some())
+            .then(|| Stop::new(StopCause::TimedOut, None, error.map_or("", |it| errors::bare(&it.message))))
+    }
+
+    fn legacy_phase(&self) -> Option<u64> {
+        Some(self.task.as_ref()?.legacy_state()?.phase)
+    }
+
+    /// Why propeller stops whatever still runs under this attempt of a map node or of a node with children.
+    pub fn stop_of_others(&self, attempt: u32, has_children: bool) -> Option<Box<Stop>> {
+        // A node takes over the error of a child that has timed out, and its end wipes the child.
+        let may_be_a_childs = has_children
+            && self.phase != node_phase::TIMING_OUT
+            && self.phase != node_phase::TIMED_OUT
+            && self.children.as_ref().is_none_or(has_failed_node);
+        let has_failed = attempt < self.attempts
+            || self.is_failing()
+            || self.array.as_ref().is_some_and(|array| array.phase == ARRAY_FAILING)
+            || self
+                .legacy_phase()
+                .is_some_and(|it| LEGACY_GATHERING_ERRORS.contains(&it) || LEGACY_FAILED.contains(&it));
+        let by_sibling = || has_failed.then(|| Stop::new(StopCause::SiblingFailed, None, ""));
+        self.timeout(attempt).filter(|_| !may_be_a_childs).or_else(by_sibling)
+    }
+
+    /// What this node alone says of a pod of its `attempt`. `version` is the workflow's.
+    pub fn word(&self, kind: Kind, index: Option<u32>, attempt: u32, version: u64) -> Word {
+        let mut word = Word::from(self.verdict(kind, attempt));
+        match kind {
+            _ if word.verdict == Verdict::Succeeded => return word,
+            Kind::Plain | Kind::Unplaced => {
+                word.error =
+                    self.error_of(attempt).and_then(|error| text::message(errors::bare(&error.message).as_bytes()));
+                word.stop = self.timeout(attempt);
+                return word;
+            }
+            Kind::Legacy { .. } => {
+                let text = self.error_of(attempt).zip(index).and_then(|(error, index)| error.text_for(index));
+                // The node's end wipes its subtasks' phases, and keeps their errors.
+                word.verdict = word.verdict.max(if text.is_some() { Verdict::Failed } else { Verdict::Pending });
+                word.error = text.and_then(|text| text::message(errors::message_in(text).as_bytes()));
+                word.is_error_coming = word.verdict == Verdict::Failed
+                    && !self.is_failing()
+                    && self.legacy_phase().is_some_and(|phase| {
+                        LEGACY_GATHERING_ERRORS.contains(&phase) || LEGACY_FAILED.contains(&phase)
+                    });
+            }
+            Kind::ArrayNode { index, attempt: own_attempt } => {
+                let array = self
+                    .array
+                    .as_ref()
+                    .filter(|it| attempt == self.attempts && it.subattempts.get(index) == own_attempt);
+                if let Some(array) = array {
+                    array.explain(index, version, &mut word);
+                }
+            }
+        }
+        if word.verdict != Verdict::Failed {
+            word.stop = word.stop.or_else(|| self.stop_of_others(attempt, false));
+        }
+        word
+    }
+
+    fn verdict(&self, kind: Kind, attempt: u32) -> Verdict {
+        let over_if = |is_over| if is_over { Verdict::Over } else { Verdict::Pending };
         match (kind, &self.task, &self.array) {
             (Kind::Plain, task, _) => {
-                let by_task = task.as_ref().map_or(Verdict::Needed, |task| by_task_phase(task.phase));
+                let by_task = task.as_ref().map_or(Verdict::Pending, |task| by_task_phase(task.phase));
                 by_attempt(attempt, self.attempts, by_task.max(by_node_phase(self.phase)))
             }
             // What is saved about subtasks belongs to the map node's current attempt.
-            _ if attempt != self.attempts => Verdict::Needed,
-            (Kind::Legacy { position, retry }, Some(task), _) => task.legacy_state().map_or(Verdict::Needed, |state| {
-                by_attempt(retry, state.retries.get(position), by_task_phase(state.subtask_phases.get(position)))
-                    .max(over_if(state.phase > LEGACY_CHECKING_SUBTASKS))
-            }),
+            _ if attempt != self.attempts => Verdict::Pending,
+            (Kind::Legacy { position, retry }, Some(task), _) => {
+                task.legacy_state().map_or(Verdict::Pending, |state| {
+                    by_attempt(retry, state.retries.get(position), by_task_phase(state.subtask_phases.get(position)))
+                        .max(over_if(state.phase > LEGACY_CHECKING_SUBTASKS))
+                })
+            }
             (Kind::ArrayNode { index, attempt }, _, Some(array)) => {
                 by_attempt(attempt, array.subattempts.get(index), by_node_phase(array.subphase.get(index)))
                     .max(over_if(matches!(array.phase, ARRAY_FAILING | ARRAY_SUCCEEDING)))
             }
-            _ => Verdict::Needed,
+            _ => Verdict::Pending,
+        }
+    }
+}
+
+fn has_failed_node(nodes: &Nodes) -> bool {
+    nodes.values().flatten().any(|node| node.is_failing() || node.children.as_ref().is_some_and(has_failed_node))
+}
+
+impl ArrayStatus {
+    /// Adds what is saved about the current attempt of this subtask.
+    fn explain(&self, index: u32, version: u64, word: &mut Word) {
+        use node_phase::{FAILED, FAILING, TIMED_OUT, TIMING_OUT, TO_RETRY};
+        match self.subphase.get(index) {
+            FAILING | FAILED => {
+                let text = self.error.as_ref().and_then(|error| error.text_for(index)).unwrap_or_default();
+                word.error = text::message(text.as_bytes());
+                word.stop = errors::tells_of_timeout(text).then(|| Stop::new(StopCause::TimedOut, None, text));
+            }
+            TIMING_OUT | TIMED_OUT => word.stop = Some(Stop::new(StopCause::TimedOut, None, "")),
+            TO_RETRY => word.stop = Some(Stop::new(StopCause::GivenUp { version }, None, "")),
+            _ => {}
         }
     }
 }

@@ -9,7 +9,10 @@ use super::{
     saved::{NodeStatus, Nodes},
     task::{Kind, Task},
 };
-use crate::{engine::seam::Verdict, text};
+use crate::{
+    outcome::{Stop, Verdict, Word},
+    text,
+};
 
 /// A dynamic node keeps its children under this extra level, which is no part of their paths.
 const DYNAMIC_LEVEL: &str = "dynamic-node";
@@ -23,6 +26,7 @@ const MAX_PATH_BYTES: usize = 253;
 struct Place<'a> {
     node: &'a NodeStatus,
     attempt: u32,
+    parent: Option<usize>,
     /// `<path>-<attempt>` as propeller computes it.
     hashed: String,
     /// The same with every ancestor spelled out.
@@ -35,6 +39,7 @@ struct Place<'a> {
 
 pub struct Tree<'a> {
     run: &'a str,
+    version: u64,
     places: Vec<Place<'a>>,
     by_place: HashMap<String, usize>,
     by_base: OnceCell<HashMap<String, usize>>,
@@ -42,9 +47,15 @@ pub struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    pub fn new(run: &'a str, nodes: &'a Nodes) -> Self {
-        let mut tree =
-            Self { run, places: Vec::new(), by_place: HashMap::new(), by_base: OnceCell::new(), last_stop: None };
+    pub fn new(run: &'a str, version: u64, nodes: &'a Nodes) -> Self {
+        let mut tree = Self {
+            run,
+            version,
+            places: Vec::new(),
+            by_place: HashMap::new(),
+            by_base: OnceCell::new(),
+            last_stop: None,
+        };
         tree.add_level(nodes, None, 0);
         tree
     }
@@ -81,8 +92,8 @@ impl<'a> Tree<'a> {
         }
     }
 
-    fn add_place(&mut self, id: &str, node: &'a NodeStatus, attempt: u32, parent: Option<usize>) -> usize {
-        let parent = parent.map(|at| &self.places[at]);
+    fn add_place(&mut self, id: &str, node: &'a NodeStatus, attempt: u32, parent_at: Option<usize>) -> usize {
+        let parent = parent_at.map(|at| &self.places[at]);
         let hashed = format!("{}-{attempt}", naming::path(parent.map(|parent| parent.hashed.as_str()), id));
         let spelled =
             parent.map_or_else(|| format!("{id}-{attempt}"), |parent| format!("{}-{id}-{attempt}", parent.spelled));
@@ -96,6 +107,7 @@ impl<'a> Tree<'a> {
             },
             node,
             attempt,
+            parent: parent_at,
             hashed,
         };
         let at = self.places.len();
@@ -107,16 +119,43 @@ impl<'a> Tree<'a> {
     }
 
     /// Judges the pod, and leaves its place spelled out: a node's end wipes what it takes to resolve a hash.
-    pub fn judge(&self, task: &mut Task) -> Verdict {
-        if let Some(place) = self.find(task) {
-            if task.place.as_deref() != Some(&place.spelled) {
-                task.place = text::shared(&place.spelled);
-            }
-            let saved =
-                if place.is_superseded { Verdict::Needed } else { place.node.verdict(task.kind, place.attempt) };
-            return saved.max(if place.is_closed { Verdict::Over } else { Verdict::Needed });
+    pub fn judge(&self, task: &mut Task, index: Option<u32>) -> Word {
+        let Some(place) = self.find(task) else {
+            let ancestor = self.nearest_ancestor(task);
+            let is_wiped = ancestor.map_or_else(|| self.was_wiped(task), |ancestor| ancestor.is_closed);
+            let verdict = if is_wiped { Verdict::Over } else { Verdict::Pending };
+            return Word { stop: self.stop_from(ancestor), ..verdict.into() };
+        };
+        if task.place.as_deref() != Some(&place.spelled) {
+            task.place = text::shared(&place.spelled);
         }
-        if self.is_under_closed_node(task) { Verdict::Over } else { Verdict::Needed }
+        let mut word = if place.is_superseded {
+            Verdict::Pending.into()
+        } else {
+            place.node.word(task.kind, index, place.attempt, self.version)
+        };
+        word.verdict = word.verdict.max(if place.is_closed { Verdict::Over } else { Verdict::Pending });
+        if word.verdict < Verdict::Failed && word.stop.is_none() {
+            word.stop = self.stop_from(place.parent.map(|at| &self.places[at]));
+        }
+        word
+    }
+
+    /// Why this node or the nearest above it stops its descendants.
+    fn stop_from(&self, ancestor: Option<&Place<'a>>) -> Option<Box<Stop>> {
+        let ancestors = std::iter::successors(ancestor, |place| self.places.get(place.parent?));
+        ancestors.filter(|place| !place.is_superseded).find_map(|place| place.node.stop_of_others(place.attempt, true))
+    }
+
+    /// Whether a pod that is named like an ArrayNode's subtask is that of a node of its own.
+    pub fn has_node_for(&self, task: &Task) -> bool {
+        matches!(task.kind, Kind::ArrayNode { .. })
+            && self.find(task).is_none_or(|place| !place.node.is_array())
+            && self.by_base().contains_key(task.base.as_str())
+    }
+
+    fn by_base(&self) -> &HashMap<String, usize> {
+        self.by_base.get_or_init(|| self.places.iter().map(|it| naming::base(self.run, &it.hashed)).zip(0..).collect())
     }
 
     fn find(&self, task: &Task) -> Option<&Place<'a>> {
@@ -129,10 +168,7 @@ impl<'a> Tree<'a> {
                     .iter()
                     .position(|place| place.node.may_be_array() && self.names_child(place, &id, attempt, task))
             }
-            (None, _) => {
-                let bases = || self.places.iter().map(|place| naming::base(self.run, &place.hashed)).zip(0..).collect();
-                self.by_base.get_or_init(bases).get(task.base.as_str()).copied()
-            }
+            (None, _) => self.by_base().get(task.base.as_str()).copied(),
         };
         self.places.get(at?)
     }
@@ -141,13 +177,14 @@ impl<'a> Tree<'a> {
         task.base == naming::base(self.run, &format!("{}-{attempt}", naming::path(Some(&parent.hashed), id)))
     }
 
-    /// For a pod whose node is not in the status: was it wiped with an ancestor, or is it just not saved yet?
-    fn is_under_closed_node(&self, task: &Task) -> bool {
+    fn nearest_ancestor(&self, task: &Task) -> Option<&Place<'a>> {
+        let place = task.place.as_deref()?;
+        self.places.get(*place.rmatch_indices('-').find_map(|(end, _)| self.by_place.get(&place[..end]))?)
+    }
+
+    /// For a pod with no node in the status: was that wiped with an ancestor, or is it just not saved yet?
+    fn was_wiped(&self, task: &Task) -> bool {
         let place = task.place.as_deref();
-        let ancestors = place.into_iter().flat_map(|place| place.match_indices('-').map(|(end, _)| &place[..end]));
-        if let Some(&nearest) = ancestors.filter_map(|ancestor| self.by_place.get(ancestor)).last() {
-            return self.places[nearest].is_closed;
-        }
         if task.kind == Kind::Unplaced || place.and_then(naming::step).is_some() {
             return false;
         }

@@ -1,40 +1,32 @@
 //! Any other pod that has opted in. Its labels and its owner's name say what it is, and nothing waits for its result.
 
-use super::seam::{Engine, Family, Identity, Profile};
-use crate::{names::label, pod::wire, text};
+use jiff::SignedDuration;
 
-const JOB_INDEX: &str = "batch.kubernetes.io/job-completion-index";
-const JOB_INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
+use super::{
+    family::Family,
+    opted_in,
+    seam::{Identity, Profile},
+};
+use crate::{pod::wire, text};
 
 static PROFILE: Profile = Profile {
+    name: "Kubernetes",
     family: Family::Generic,
     controller: "its controller",
     controller_in_short: "its controller",
     finalizers: &[],
     owner: None,
+    reads_results: false,
+    reuses_names: false,
+    reason_delay: SignedDuration::ZERO,
 };
 
-pub struct Generic;
-
-impl Engine for Generic {
-    fn profile(&self) -> &'static Profile {
-        &PROFILE
-    }
-
-    fn identify(&self, pod: &wire::Pod) -> Option<Identity> {
-        Some(identify(&pod.metadata))
-    }
+pub fn identify(meta: &wire::Meta) -> Identity {
+    Identity { workflow: workflow_name(meta).and_then(text::shared), ..opted_in::identify(&PROFILE, meta) }
 }
 
-pub fn identify(meta: &wire::Meta) -> Identity {
-    let owner = meta.controller().or(meta.owner_references.first());
-    let job_index = || wire::parse(meta.annotation(JOB_INDEX).or(meta.label(JOB_INDEX)));
-    Identity {
-        run: meta.label(label::RUN).and_then(text::shared).or_else(|| text::shared(&owner?.name)),
-        step: meta.label(label::STEP).and_then(text::shared),
-        index: wire::parse(meta.label(label::INDEX)).or_else(job_index),
-        attempt: wire::parse(meta.label(label::ATTEMPT).or(meta.annotation(JOB_INDEX_FAILURES))),
-        owner_uid: owner.and_then(|owner| text::shared(&owner.uid)),
-        ..Identity::unknown(&PROFILE)
-    }
+/// A Deployment names each of its ReplicaSets after itself and the template's hash.
+pub fn workflow_name(meta: &wire::Meta) -> Option<&str> {
+    let owner = meta.controller().filter(|owner| owner.kind == "ReplicaSet")?;
+    str::from_utf8(&owner.name).ok()?.strip_suffix(meta.label("pod-template-hash")?)?.strip_suffix('-')
 }

@@ -122,7 +122,7 @@ impl Batches {
         Some(series)
     }
 
-    pub fn take_pod(&mut self, series: &Series) -> Option<Uid> {
+    pub fn take(&mut self, series: &Series) -> Option<Uid> {
         let run = self.runs.get_mut(series)?;
         let uid = run.foreground.pop_front().or_else(|| run.background.pop_front());
         run.due.take_if(|_| run.foreground.is_empty() && run.background.is_empty());
@@ -191,7 +191,7 @@ mod tests {
         }
         let order = std::iter::from_fn(|| {
             let series = batches.next_turn(began + DELAY)?;
-            batches.take_pod(&series)?;
+            batches.take(&series)?;
             batches.end_turn(&series, TurnEnd::Written, began + DELAY);
             Some(series.stem)
         });

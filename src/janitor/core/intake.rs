@@ -10,7 +10,7 @@ use crate::{
     cluster::watch::Change,
     lifecycle::{Duty, Freshness, Tracked, released_as},
     names::{FINALIZER, label},
-    pod::{Uid, wire},
+    pod::wire,
 };
 
 pub fn take_in(change: &Change<Box<wire::Pod>>, feed: &Feed, pods: &mut Pods, cx: &mut Context) {
@@ -35,7 +35,7 @@ fn doubt(entry: &mut Entry, cx: &Context) {
 }
 
 fn see(pod: &wire::Pod, is_gone: bool, feed: &Feed, pods: &mut Pods, cx: &mut Context) {
-    let Ok(uid) = Uid::try_parse_ascii(&pod.metadata.uid) else { return };
+    let Some(uid) = pod.metadata.uid() else { return };
     if let Some(entry) = pods.change(uid) {
         update(entry, pod, is_gone, feed.is_listing, cx);
         (entry.listed_in, entry.pod.history.vanished) = (feed.list_number, is_gone);
@@ -78,8 +78,11 @@ fn update(entry: &mut Entry, pod: &wire::Pod, is_gone: bool, is_listed: bool, cx
 
 /// An observed pod carries no mark of its record, so it would be recorded again after each pruning.
 fn is_past_retention(pod: &Tracked, cx: &Context) -> bool {
-    let finished_at = pod.view.status.exit.as_ref().and_then(|exit| exit.finished_at);
     pod.duty == Duty::Observe
         && !pod.is_protected()
-        && finished_at.is_some_and(|at| cx.now.cluster.duration_since(at) > cx.settings.ledger_retention)
+        && pod
+            .view
+            .status
+            .finished_at()
+            .is_some_and(|at| cx.now.cluster.duration_since(at) > cx.settings.ledger_retention)
 }

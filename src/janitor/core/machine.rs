@@ -22,6 +22,7 @@ use super::{
     recorder::Recorder,
     refusals::Refusals,
     timers::Timers,
+    warnings::Warnings,
     writer::Writer,
 };
 use crate::{
@@ -46,6 +47,7 @@ pub struct Core {
     nodes: Nodes,
     namespaces: Namespaces,
     owners: Owners,
+    warnings: Warnings,
     recorder: Recorder,
     patcher: Patcher,
     refusals: Refusals,
@@ -67,6 +69,7 @@ impl Core {
             nodes: Nodes::new(now),
             namespaces: Namespaces::new(now),
             owners: Owners::default(),
+            warnings: Warnings::new(policy),
             recorder: Recorder::new(&cx),
             patcher: Patcher::default(),
             refusals: Refusals::default(),
@@ -88,6 +91,9 @@ impl Core {
                     self.recorder.writers().for_each(Writer::doubt);
                     self.pruner.cancel();
                 }
+                if matches!(change, Change::Lost | Change::Listed) {
+                    self.warnings.on_pods_listed(now.instant);
+                }
                 intake::take_in(&change, &self.pod_feed, pods, cx);
             }
             Event::RecordedPodGone(uid) => {
@@ -97,7 +103,8 @@ impl Core {
             }
             Event::Node(change) => self.nodes.on_change(&change, pods, now.instant),
             Event::Namespace(change) => self.namespaces.on_change(&change, pods, now.instant),
-            Event::Owner(kind, change) => self.owners.on_change(kind, &change, pods, cx),
+            Event::Warning(change) => self.warnings.on_change(&change, pods, now.instant),
+            Event::Owner(kind, change) => self.owners.on_change(kind, &change, pods, &mut self.recorder, cx),
             Event::Chosen(pod) => pods.insert(Entry::new(*pod)),
             Event::Reply(reply) => self.on_reply(reply),
             Event::Stopping => self.recorder.batches.hurry(now.instant),
@@ -122,7 +129,8 @@ impl Core {
             }
             Reply::Patch(uid, result) => self.patcher.on_patched(uid, result, pods, refusals, cx),
             Reply::Node(name, result) => self.nodes.on_read(&name, result, pods, cx),
-            Reply::Owner(owner, result) => self.owners.on_read(&owner, result, pods, cx),
+            Reply::Owner(owner, result) => self.owners.on_read(&owner, &result, pods, &mut self.recorder, cx),
+            Reply::Runs(kind, result) => self.owners.runs.on_listed(kind, result, cx),
             Reply::Ledger(series, result) => self.recorder.on_reply(&series, result, pods, refusals, cx),
             Reply::AllPages(result) => {
                 self.recorder.writers().for_each(Writer::distrust);
@@ -132,7 +140,7 @@ impl Core {
                 }
             }
             Reply::Deletion(series, result) => self.pruner.on_deleted(series, result, cx),
-            Reply::Warning(result) => refusals.on_sent(&result, cx),
+            Reply::Warned(result) => refusals.on_sent(&result, cx),
         }
     }
 
@@ -140,6 +148,7 @@ impl Core {
     pub fn poll(&mut self, now: Now) -> Vec<Effect> {
         self.cx.now = now;
         self.timers.fire(&mut self.pods, now.instant);
+        self.warnings.fire(&mut self.pods, now.instant);
         if self.next_pass <= now.instant {
             self.pass();
         }
@@ -157,6 +166,7 @@ impl Core {
             // Only a janitor that knows every pod can tell which runs are in use.
             if self.pod_feed.is_up() {
                 self.pruner.send(cx);
+                self.owners.runs.send(pods, &self.recorder, cx);
             }
             if !pods.has_touched() {
                 break;
@@ -170,11 +180,14 @@ impl Core {
         let sends = if self.paused_until > now {
             Some(self.paused_until)
         } else {
-            let pruning = self.pruner.next_due().filter(|_| self.pod_feed.is_up());
+            let upkeep = self.pruner.next_due().into_iter().chain(self.owners.runs.next_due()).min();
             let (batch, window) = (self.recorder.batches.next_due(), self.patcher.window.next_due(now));
-            [self.nodes.next_due(), self.owners.next_due(), batch, window, pruning].into_iter().flatten().min()
+            [self.nodes.next_due(), self.owners.next_due(), batch, window, upkeep.filter(|_| self.pod_feed.is_up())]
+                .into_iter()
+                .flatten()
+                .min()
         };
-        sends.into_iter().chain(self.timers.next_due()).fold(self.next_pass, Ord::min)
+        sends.into_iter().chain(self.timers.next_due()).chain(self.warnings.next_due()).fold(self.next_pass, Ord::min)
     }
 
     fn pass(&mut self) {
@@ -185,6 +198,7 @@ impl Core {
             self.nodes.refresh(pods);
             self.owners.refresh(pods);
         }
+        self.census.begin_pass();
         pods.change_all(|_| {});
         let vanished = pods.iter().filter(|entry| entry.pod.history.vanished && entry.flight.is_none());
         for uid in vanished.skip(MAX_VANISHED_PODS).map(|entry| entry.pod.reference.uid).collect::<Vec<_>>() {
@@ -208,8 +222,10 @@ impl Core {
         let (now, cx) = (self.cx.now, &mut self.cx);
         let Some(entry) = self.pods.settle(uid) else { return };
         if entry.state.is_none() {
-            self.owners.add(&mut entry.pod);
+            self.owners.add(&mut entry.pod, now.cluster);
+            self.warnings.add(&mut entry.pod);
         }
+        self.warnings.inform(&mut entry.pod);
         self.nodes.inform(&mut entry.pod);
         self.namespaces.inform(&mut entry.pod);
         if entry.flight.is_some() {
@@ -226,8 +242,14 @@ impl Core {
         let mut wakes_at = None;
         match phase {
             Phase::Done if entry.pod.history.vanished || cx.policy != Policy::Wait => return self.forget(uid),
-            Phase::Running | Phase::Held { until: None } | Phase::LeftToEngine | Phase::Done => {}
-            Phase::Stopping { until } | Phase::Held { until: Some(until) } => wakes_at = before_next_pass(until, now),
+            Phase::Running
+            | Phase::Held { until: None }
+            | Phase::Reading(Lookup::Events)
+            | Phase::LeftToEngine
+            | Phase::Done => {}
+            Phase::Stopping { until } | Phase::AwaitingReason { until } | Phase::Held { until: Some(until) } => {
+                wakes_at = before_next_pass(until, now);
+            }
             Phase::Reading(Lookup::Node) => self.nodes.ask(&entry.pod, now.instant),
             Phase::Reading(Lookup::Owner) => {
                 if !self.owners.ask(&mut entry.pod, now.instant) {
@@ -254,7 +276,7 @@ impl Core {
     /// Whether stopping now would lose nothing. The next janitor finds every pod that still exists, but those that
     /// are gone are known only here.
     pub fn can_stop(&self) -> bool {
-        !self.recorder.batches.is_writing() && self.pods.iter().all(|entry| !entry.pod.history.vanished)
+        self.recorder.is_idle() && self.pods.iter().all(|entry| !entry.pod.history.vanished)
     }
 
     /// Reports what is lost by stopping.
@@ -280,6 +302,11 @@ impl Core {
     /// The longest that a pod has been waiting for podledger alone.
     pub fn oldest_blocked(&self, now: Instant) -> Duration {
         self.census.oldest_blocked(now)
+    }
+
+    /// The longest that a result has been waiting for its engine.
+    pub fn oldest_unread(&self) -> Duration {
+        self.census.oldest_unread(self.cx.now.cluster)
     }
 
     pub fn downtime(&self, watch: Watched, now: Instant) -> Duration {
@@ -330,6 +357,8 @@ mod tests {
     fn a_pod_whose_step_changes_while_it_is_queued_takes_its_new_step_at_once() {
         let cx = context(&[]);
         let mut core = Core::new(cx.settings.clone(), Policy::Wait, 1, cx.now);
+        core.handle(Event::Warning(Change::Listed), cx.now);
+        core.poll(cx.now);
         // It is queued for adoption, and is deleted before its turn comes.
         for deleted_at in [None, Some(cx.now.cluster)] {
             let labels = json!({"podledger.io/track": "true"});

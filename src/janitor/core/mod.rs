@@ -21,7 +21,9 @@ mod queue;
 mod reads;
 mod recorder;
 mod refusals;
+mod runs;
 mod timers;
+mod warnings;
 mod window;
 mod writer;
 

@@ -70,7 +70,7 @@ impl Nodes {
         if depends_on_node {
             node.pods.insert(pod.reference.uid);
         }
-        pod.see_node(node.state, node.view.as_ref().map(|view| &view.machine));
+        pod.see_node(node.state, node.view.as_ref());
     }
 
     pub fn forget(&mut self, pod: &Tracked) {
@@ -108,20 +108,34 @@ impl Nodes {
                 pods.change_all(|_| {});
             }
             Change::Applied(node) | Change::Deleted(node) => {
-                let view = matches!(change, Change::Applied(_)).then(|| NodeView::of(node));
+                let mut view = matches!(change, Change::Applied(_)).then(|| NodeView::of(node));
+                let name = text::name(&node.metadata.name).unwrap_or_default();
+                let was_staying =
+                    self.by_name.get(&name).and_then(|it| it.view.as_ref()).is_some_and(|it| it.removal.is_none());
+                if let Some(removal) =
+                    view.as_mut().and_then(|it| it.removal.as_mut()).filter(|_| was_staying && !self.feed.is_listing)
+                {
+                    removal.version = node.metadata.version();
+                }
                 // The watch can be behind a node that has come back under its name, so only a read says "gone".
-                self.set(&text::name(&node.metadata.name).unwrap_or_default(), view, NodeState::Unread, pods);
+                self.set(&name, view, NodeState::Unread, pods);
             }
         }
     }
 
-    fn set(&mut self, name: &CompactString, view: Option<NodeView>, if_absent: NodeState, pods: &mut Pods) {
+    fn set(&mut self, name: &CompactString, mut view: Option<NodeView>, if_absent: NodeState, pods: &mut Pods) {
         self.reads.overtake(name);
         let node = self.by_name.entry(name.clone()).or_default();
         node.set_state(view.as_ref().map_or(if_absent, |view| view.state), pods);
+        if let Some((known, removal)) =
+            node.view.as_ref().and_then(|it| it.removal).zip(view.as_mut().and_then(|it| it.removal.as_mut()))
+        {
+            *removal = known;
+        }
         // Pods share the machine, so an equal one is not replaced.
         if node.view != view {
             node.view = view;
+            node.pods.iter().for_each(|uid| pods.touch(*uid));
         }
         node.listed_in = self.feed.list_number;
         if !node.is_used() {

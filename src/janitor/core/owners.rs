@@ -12,103 +12,141 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{context::Context, pods::Pods, protocol::Request, reads::Reads};
+use super::{context::Context, pods::Pods, protocol::Request, reads::Reads, recorder::Recorder, runs::Runs};
 use crate::{
     cluster::{ApiError, watch::Change},
-    engine::{Owner, OwnerKind, OwnerRef, Verdict},
+    engine::{Owner, OwnerKind, OwnerRef},
     lifecycle::Tracked,
     metrics::Operation,
+    outcome::{Verdict, Word},
     pod::Uid,
 };
 
 /// An owner can be over 1 MB.
 const PARALLEL_READS: usize = 4;
+const MAX_GONE: usize = 1024;
 
 pub struct Owners {
-    groups: BTreeMap<OwnerRef, Group>,
+    members: Members,
+    /// Some owners that are gone, for their pods that turn up later, and whether the watch showed each one going.
+    gone: BTreeMap<OwnerRef, bool>,
     reads: Reads<OwnerRef>,
+    sent_at: BTreeMap<OwnerRef, Timestamp>,
     watched_kinds: BTreeSet<&'static OwnerKind>,
+    pub runs: Runs,
+    /// These are read one at a time, so that pods do not queue behind them.
+    read_for_run: Option<OwnerRef>,
 }
 
+/// Pairs of an owner's UID and a pod's. Many owners have a single pod, so they have no entry of their own.
 #[derive(Default)]
-struct Group {
-    pods: BTreeSet<Uid>,
-    is_gone: bool,
-    read_sent_at: Timestamp,
-}
+struct Members(BTreeSet<(Uid, Uid)>);
 
-impl Group {
-    /// Once an owner is done with a pod it stays done, so only the others are judged. `judge` says whether that
-    /// made a difference.
-    fn rejudge(&self, pods: &mut Pods, mut judge: impl FnMut(&mut Tracked) -> bool) {
-        for uid in &self.pods {
-            pods.change_if(*uid, |entry| !entry.pod.verdict.is_done() && judge(&mut entry.pod));
+impl Members {
+    fn of(&self, owner: &OwnerRef) -> impl Iterator<Item = Uid> {
+        self.0.range((owner.uid, Uid::nil())..=(owner.uid, Uid::max())).map(|(_, pod)| *pod)
+    }
+
+    fn first_listener<'a>(&self, owner: &OwnerRef, pods: &'a Pods) -> Option<&'a Tracked> {
+        self.of(owner).filter_map(|uid| pods.get(uid)).map(|entry| &entry.pod).find(|pod| listens_to(pod, owner))
+    }
+
+    /// `tell` says whether it made a difference to the pod.
+    fn tell(&self, owner: &OwnerRef, pods: &mut Pods, mut tell: impl FnMut(&mut Tracked) -> bool) {
+        for uid in self.of(owner) {
+            pods.change_if(uid, |entry| listens_to(&entry.pod, owner) && tell(&mut entry.pod));
         }
     }
 
-    fn undecided<'a>(&self, pods: &'a Pods) -> Option<&'a Tracked> {
-        self.pods.iter().filter_map(|uid| pods.get(*uid)).map(|entry| &entry.pod).find(|pod| !pod.verdict.is_done())
-    }
-
-    fn forget_verdicts(&self, pods: &mut Pods) {
-        self.rejudge(pods, |pod| pod.verdict == Verdict::Needed && set(pod, Verdict::Unread));
+    /// Has the pods that still wait for one of these owners ask again.
+    fn forget_verdicts(&self, pods: &mut Pods, is_stale: impl Fn(&Tracked) -> bool) {
+        for (_, uid) in &self.0 {
+            pods.change_if(*uid, |it| {
+                it.pod.listens() && is_stale(&it.pod) && change(&mut it.pod, Verdict::Pending, Verdict::Unread)
+            });
+        }
     }
 }
 
-fn set(pod: &mut Tracked, verdict: Verdict) -> bool {
-    std::mem::replace(&mut pod.verdict, verdict) != verdict
+fn listens_to(pod: &Tracked, owner: &OwnerRef) -> bool {
+    pod.listens() && owner.owns(&pod.reference.namespace, &pod.identity)
+}
+
+fn change(pod: &mut Tracked, from: Verdict, to: Verdict) -> bool {
+    let is_from = pod.word.verdict == from;
+    if is_from {
+        pod.word.verdict = to;
+    }
+    is_from
 }
 
 impl Default for Owners {
     fn default() -> Self {
-        Self { groups: BTreeMap::new(), reads: Reads::new(PARALLEL_READS), watched_kinds: BTreeSet::new() }
+        Self {
+            members: Members::default(),
+            gone: BTreeMap::new(),
+            reads: Reads::new(PARALLEL_READS),
+            sent_at: BTreeMap::new(),
+            watched_kinds: BTreeSet::new(),
+            runs: Runs::default(),
+            read_for_run: None,
+        }
     }
 }
 
 impl Owners {
-    pub fn add(&mut self, pod: &mut Tracked) {
+    pub fn add(&mut self, pod: &mut Tracked, now: Timestamp) {
         let Some(owner) = pod.owner() else { return };
-        let group = self.groups.entry(owner).or_default();
-        group.pods.insert(pod.reference.uid);
-        if group.is_gone {
-            pod.verdict = Verdict::Over;
+        self.members.0.insert((owner.uid, pod.reference.uid));
+        if let Some(was_seen_going) = self.gone.get(&owner) {
+            pod.hear(Word::of_lost_owner(*was_seen_going || !pod.history.was_seen_alive), now);
         }
     }
 
     pub fn forget(&mut self, pod: &Tracked) {
-        let Some(owner) = pod.owner() else { return };
-        if self
-            .groups
-            .get_mut(&owner)
-            .is_some_and(|group| group.pods.remove(&pod.reference.uid) && group.pods.is_empty())
-        {
-            self.groups.remove(&owner);
+        if let Some(owner) = pod.owner() {
+            self.members.0.remove(&(owner.uid, pod.reference.uid));
         }
+    }
+
+    fn note_gone(&mut self, owner: OwnerRef, was_seen_going: bool) {
+        if self.gone.len() >= MAX_GONE {
+            self.gone.clear();
+        }
+        *self.gone.entry(owner).or_default() |= was_seen_going;
     }
 
     /// Returns false if the pod need not wait, since reads of its owner have been failing.
     pub fn ask(&mut self, pod: &mut Tracked, now: Instant) -> bool {
         let Some(owner) = pod.owner() else { return true };
         self.reads.ask(&owner, now);
-        !(pod.verdict == Verdict::Unread && self.reads.is_unreadable(&owner) && set(pod, Verdict::Unreadable))
+        !(self.reads.is_unreadable(&owner) && change(pod, Verdict::Unread, Verdict::Unreadable))
     }
 
-    pub fn on_change(&mut self, kind: &'static OwnerKind, change: &Change<Bytes>, pods: &mut Pods, cx: &mut Context) {
+    pub fn on_change(
+        &mut self,
+        kind: &'static OwnerKind,
+        change: &Change<Bytes>,
+        pods: &mut Pods,
+        recorder: &mut Recorder,
+        cx: &mut Context,
+    ) {
         let has_missed_changes = match change {
             Change::Listing => false,
             Change::Lost => self.watched_kinds.remove(kind),
             Change::Listed => {
                 self.watched_kinds.insert(kind);
+                self.runs.on_watched(kind, cx.now.instant);
                 true
             }
-            Change::Applied(line) => return self.judge_change(kind, line, false, pods, cx),
-            Change::Deleted(line) => return self.judge_change(kind, line, true, pods, cx),
+            Change::Applied(line) => return self.judge_change(kind, line, false, pods, recorder, cx),
+            Change::Deleted(line) => return self.judge_change(kind, line, true, pods, recorder, cx),
         };
-        for (owner, group) in self.groups.iter_mut().filter(|(owner, _)| has_missed_changes && owner.kind == kind) {
-            self.reads.overtake(owner);
+        if has_missed_changes {
+            self.sent_at.keys().filter(|owner| owner.kind == kind).for_each(|owner| self.reads.overtake(owner));
             // A restore of etcd brings owners back.
-            group.is_gone = false;
-            group.forget_verdicts(pods);
+            self.gone.retain(|owner, _| owner.kind != kind);
+            self.members.forget_verdicts(pods, |pod| pod.identity.engine.owner == Some(kind));
         }
     }
 
@@ -118,6 +156,7 @@ impl Owners {
         line: &[u8],
         is_gone: bool,
         pods: &mut Pods,
+        recorder: &mut Recorder,
         cx: &mut Context,
     ) {
         #[derive(Deserialize)]
@@ -125,37 +164,48 @@ impl Owners {
             #[serde(borrow)]
             object: Owner<'a>,
         }
-        let owner = match serde_json::from_slice::<WatchEvent>(line) {
+        let mut owner = match serde_json::from_slice::<WatchEvent>(line) {
             Ok(event) => event.object,
             Err(error) => return cx.report_failure(Operation::Parse, None, &ApiError::unreadable(error)),
         };
-        let reference = OwnerRef::of(kind, &owner);
+        let (reference, now) = (OwnerRef::of(kind, &owner), cx.now.cluster);
         self.reads.overtake(&reference);
-        let Some(group) = self.groups.get_mut(&reference) else { return };
-        group.is_gone = is_gone;
-        let least = if is_gone { Verdict::Over } else { Verdict::Needed };
-        (kind.read)(&owner, &mut |judge| {
-            group.rejudge(pods, |pod| {
-                let verdict = judge(&mut pod.identity).max(least);
-                set(pod, verdict)
+        if is_gone {
+            // An owner without finalizers goes with no time of deletion.
+            owner.metadata.deletion_timestamp.get_or_insert(Timestamp::from_second(now.as_second()).unwrap_or(now));
+        }
+        self.runs.see(kind, &owner, is_gone, recorder, cx);
+        if self.members.first_listener(&reference, pods).is_some() {
+            let least = if is_gone { Verdict::Over } else { Verdict::Pending };
+            (kind.read)(&owner, &mut |judge| {
+                self.members.tell(&reference, pods, |pod| {
+                    let word = judge(&mut pod.identity);
+                    pod.hear(Word { verdict: word.verdict.max(least), ..word }, now)
+                });
             });
-        });
+        }
+        if is_gone {
+            self.note_gone(reference, true);
+        }
     }
 
     /// Has the owners that no watch covers read again, for the pods that wait for them.
     pub fn refresh(&mut self, pods: &mut Pods) {
-        let is_stale = |owner: &OwnerRef| !self.watched_kinds.contains(owner.kind) && !self.reads.is_pending(owner);
-        self.groups.iter().filter(|(owner, _)| is_stale(owner)).for_each(|(_, group)| group.forget_verdicts(pods));
+        self.members.forget_verdicts(pods, |pod| {
+            pod.identity.engine.owner.is_some_and(|kind| !self.watched_kinds.contains(kind))
+                && pod.owner().is_some_and(|owner| !self.reads.is_pending(&owner))
+        });
     }
 
     pub fn send(&mut self, pods: &Pods, cx: &mut Context) {
-        while let Some((owner, failures)) = self
-            .reads
-            .next(cx.now.instant, |owner| self.groups.get(owner).is_some_and(|it| it.undecided(pods).is_some()))
-        {
-            if let Some(group) = self.groups.get_mut(&owner) {
-                group.read_sent_at = cx.now.cluster;
-            }
+        if self.read_for_run.is_none() {
+            self.read_for_run = self.runs.next_unread().inspect(|owner| self.reads.ask(owner, cx.now.instant));
+        }
+        let is_wanted = |owner: &OwnerRef| {
+            self.read_for_run.as_ref() == Some(owner) || self.members.first_listener(owner, pods).is_some()
+        };
+        while let Some((owner, failures)) = self.reads.next(cx.now.instant, is_wanted) {
+            self.sent_at.insert(owner.clone(), cx.now.cluster);
             cx.send(Request::ReadOwner(owner), failures);
         }
     }
@@ -166,36 +216,48 @@ impl Owners {
 
     pub fn on_read(
         &mut self,
-        owner: &OwnerRef,
-        reply: Result<Option<Bytes>, ApiError>,
+        reference: &OwnerRef,
+        reply: &Result<Option<Bytes>, ApiError>,
         pods: &mut Pods,
+        recorder: &mut Recorder,
         cx: &mut Context,
     ) {
-        let mut orphaned = Group::default();
-        let group = self.groups.get_mut(owner).unwrap_or(&mut orphaned);
-        let (reads, settings, now) = (&mut self.reads, &cx.settings, cx.now.instant);
-        let exists = reply.and_then(|text| {
-            owner.judge(text.as_deref(), &mut |judge| {
-                let is_current = reads.succeed(owner, now);
-                group.rejudge(pods, |pod| {
-                    let verdict = judge(&mut pod.identity);
-                    // A change that came meanwhile may have saved the result of a pod that was first seen after it.
-                    if is_current || verdict.is_done() {
-                        pod.verdict = verdict;
-                    }
-                    pod.was_read_past_cap |= pod.hold_cap(settings).is_some_and(|cap| cap <= group.read_sent_at);
-                    true
-                });
-            })
-        });
-        match exists {
-            Ok(exists) => group.is_gone |= !exists,
-            Err(error) => {
-                cx.report_failure(Operation::Read, group.undecided(pods), &error);
-                for group in self.reads.fail(owner, &error, cx).iter().filter_map(|owner| self.groups.get(owner)) {
-                    group.rejudge(pods, |pod| pod.verdict == Verdict::Unread && set(pod, Verdict::Unreadable));
+        let sent_at = self.sent_at.remove(reference).unwrap_or(Timestamp::MIN);
+        let owner = match reply.as_ref().map_err(Clone::clone).and_then(|text| reference.parse(text.as_deref())) {
+            Ok(owner) => owner,
+            Err(error) => return self.on_failure(reference, &error, pods, cx),
+        };
+        self.read_for_run.take_if(|owner| owner == reference);
+        let (is_current, now) = (self.reads.succeed(reference, cx.now.instant), cx.now.cluster);
+        let Some(owner) = owner else {
+            // With the watch up, an owner that went after its pod was seen alive would have been seen going.
+            let is_watched = self.watched_kinds.contains(reference.kind);
+            self.members.tell(reference, pods, |pod| {
+                pod.hear(Word::of_lost_owner(!is_watched || !pod.history.was_seen_alive), now)
+            });
+            return self.note_gone(reference.clone(), false);
+        };
+        self.runs.see(reference.kind, &owner, false, recorder, cx);
+        (reference.kind.read)(&owner, &mut |judge| {
+            self.members.tell(reference, pods, |pod| {
+                let word = judge(&mut pod.identity);
+                // A change that came meanwhile may have saved the result of a pod that was first seen after it.
+                if is_current || word.verdict.is_done() {
+                    pod.hear(word, now);
                 }
-            }
+                pod.owner_read_at = sent_at;
+                true
+            });
+        });
+    }
+
+    fn on_failure(&mut self, owner: &OwnerRef, error: &ApiError, pods: &mut Pods, cx: &mut Context) {
+        let listener = self.members.first_listener(owner, pods);
+        cx.report_failure(Operation::Read, listener, error);
+        // A record can do without an owner that reads no results, and a missing permission will not come by waiting.
+        let is_dispensable = error.code() == Some(403) && listener.is_none_or(|pod| !pod.is_needed());
+        for owner in self.reads.fail(owner, error, cx).iter().chain(is_dispensable.then_some(owner)) {
+            self.members.tell(owner, pods, |pod| change(pod, Verdict::Unread, Verdict::Unreadable));
         }
     }
 }
@@ -219,27 +281,27 @@ mod tests {
         fn new() -> Self {
             let (cx, mut owners) = (context(&[]), Owners::default());
             let mut pods = one_pod(&cx);
-            owners.add(pod(&mut pods));
+            owners.add(pod(&mut pods), cx.now.cluster);
             Self { owner: pod(&mut pods).owner().unwrap(), owners, pods, cx }
         }
 
-        fn read(&mut self, reply: Result<Option<Bytes>, ApiError>) -> Verdict {
+        fn read(&mut self, reply: &Result<Option<Bytes>, ApiError>) -> Verdict {
             self.owners.ask(pod(&mut self.pods), self.cx.now.instant);
             self.owners.send(&self.pods, &mut self.cx);
             assert!(matches!(self.cx.take_requests()[..], [Request::ReadOwner(_)]));
-            self.owners.on_read(&self.owner, reply, &mut self.pods, &mut self.cx);
+            self.owners.on_read(&self.owner, reply, &mut self.pods, &mut Recorder::new(&self.cx), &mut self.cx);
             self.cx.pass(Duration::from_secs(2));
-            pod(&mut self.pods).verdict
+            pod(&mut self.pods).word.verdict
         }
 
         fn see(&mut self, change: &Change<Bytes>) -> Verdict {
-            self.owners.on_change(self.owner.kind, change, &mut self.pods, &mut self.cx);
-            pod(&mut self.pods).verdict
+            self.owners.on_change(self.owner.kind, change, &mut self.pods, &mut Recorder::new(&self.cx), &mut self.cx);
+            pod(&mut self.pods).word.verdict
         }
 
         fn refresh(&mut self) -> Verdict {
             self.owners.refresh(&mut self.pods);
-            pod(&mut self.pods).verdict
+            pod(&mut self.pods).word.verdict
         }
     }
 
@@ -257,16 +319,16 @@ mod tests {
             Ok(Some(workflow(UID))),
             Ok(Some(workflow(Uid::max()))),
         ];
-        let expected = [Verdict::Unread, Verdict::Unread, Verdict::Unreadable, Verdict::Needed, Verdict::Over];
-        assert_eq!(replies.map(|reply| bench.read(reply)), expected);
+        let expected = [Verdict::Unread, Verdict::Unread, Verdict::Unreadable, Verdict::Pending, Verdict::Over];
+        assert_eq!(replies.map(|reply| bench.read(&reply)), expected);
     }
 
     #[test]
     fn what_a_read_showed_is_kept_only_while_the_watch_is_up() {
         let mut bench = Bench::new();
         bench.see(&Change::Listed);
-        bench.read(Ok(Some(workflow(UID))));
-        assert_eq!((bench.refresh(), bench.see(&Change::Lost)), (Verdict::Needed, Verdict::Unread));
-        assert_eq!((bench.read(Ok(Some(workflow(UID)))), bench.refresh()), (Verdict::Needed, Verdict::Unread));
+        bench.read(&Ok(Some(workflow(UID))));
+        assert_eq!((bench.refresh(), bench.see(&Change::Lost)), (Verdict::Pending, Verdict::Unread));
+        assert_eq!((bench.read(&Ok(Some(workflow(UID)))), bench.refresh()), (Verdict::Pending, Verdict::Unread));
     }
 }

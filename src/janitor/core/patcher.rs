@@ -92,7 +92,7 @@ impl Patcher {
         self.window.finish(uid);
         let Some(entry) = pods.change(uid) else { return false };
         entry.flight = None;
-        let is_same_pod = |live: &wire::Pod| Uid::try_parse_ascii(&live.metadata.uid) == Ok(uid);
+        let is_same_pod = |live: &wire::Pod| live.metadata.uid() == Some(uid);
         match reply.map(|live| live.filter(|live| is_same_pod(live))) {
             Ok(Some(live)) if live.metadata.version() == entry.pod.view.version || cx.policy != Policy::Wait => {
                 entry.pod.update(&live, &cx.settings);
@@ -120,7 +120,8 @@ fn send_request(entry: &mut Entry, cx: &mut Context) -> bool {
         if is_bare_try {
             write.labels.clear();
         }
-        entry.flight = Some(Flight::Patch(SentPatch { patch, with_labels: !is_bare_try }));
+        entry.flight =
+            Some(Flight::Patch(SentPatch { patch, with_labels: !is_bare_try, had_our_finalizer: pod.is_protected() }));
         Request::PatchPod(pod.reference.clone(), write)
     } else if phase == Phase::Reading(Lookup::Pod) {
         entry.flight = Some(Flight::Read);
@@ -136,6 +137,12 @@ fn send_request(entry: &mut Entry, cx: &mut Context) -> bool {
 fn note_success(entry: &mut Entry, sent: SentPatch, version: Option<u64>, cx: &mut Context) {
     if entry.pod.duty == Duty::Ignore {
         cx.report_unstored(&entry.pod, Unstored::TrackingOff);
+    }
+    let is_past_cap = entry.pod.hold_cap(&cx.settings).is_some_and(|cap| cap <= cx.now.cluster);
+    let was_held =
+        matches!(sent.patch, Patch::Release { outcome, .. } if outcome.has_own_result()) && entry.pod.is_needed();
+    if was_held && is_past_cap && sent.had_our_finalizer {
+        cx.report(Report::HoldExpired);
     }
     if sent.patch != Patch::Adopt || version.is_some() {
         cx.report(Report::Patched {

@@ -33,6 +33,7 @@ pub enum Flight {
 pub struct SentPatch {
     pub patch: Patch,
     pub with_labels: bool,
+    pub had_our_finalizer: bool,
 }
 
 /// The backoff applies only to this patch, or with none to the read. A different request is sent at once.

@@ -12,7 +12,7 @@ use crate::{
     ledger::{
         PageHead, Record, Series,
         prune::Limit,
-        store::{Heads, PageVersion, PageWrite, StoredPage},
+        store::{Contents, Heads, PageVersion, PageWrite, StoredPage},
     },
     lifecycle::{Patch, PodWrite, Tracked},
     metrics::Operation,
@@ -34,6 +34,8 @@ pub enum Event {
     RecordedPodGone(Uid),
     Node(Change<Box<wire::Node>>),
     Namespace(Change<Box<wire::Object>>),
+    /// The Warning Events of pods.
+    Warning(Change<Box<wire::Event>>),
     /// Each change is a whole JSON watch event.
     Owner(&'static OwnerKind, Change<Bytes>),
     /// A pod to work on, for a caller that watches nothing.
@@ -56,6 +58,8 @@ pub enum Request {
     PatchPod(PodRef, PodWrite),
     ReadNode(CompactString),
     ReadOwner(OwnerRef),
+    /// Lists the owners of this kind that may be runs, and what the ledgers hold.
+    ListRuns(&'static OwnerKind),
     ListPages(Series),
     ReadPages(Series, Vec<u32>),
     WritePage(Series, PageWrite),
@@ -77,10 +81,11 @@ pub enum Reply {
     Patch(Uid, Result<u64, ApiError>),
     Node(CompactString, Result<Option<NodeView>, ApiError>),
     Owner(OwnerRef, Result<Option<Bytes>, ApiError>),
+    Runs(&'static OwnerKind, Result<(Vec<OwnerRef>, Contents), ApiError>),
     Ledger(Series, Result<LedgerReply, ApiError>),
     AllPages(Result<Heads, ApiError>),
     Deletion(Series, Result<(), ApiError>),
-    Warning(Result<(), ApiError>),
+    Warned(Result<(), ApiError>),
 }
 
 #[derive(Debug)]
@@ -160,9 +165,10 @@ impl Reply {
             Self::Patch(_, result) => result.as_ref().err(),
             Self::Node(_, result) => result.as_ref().err(),
             Self::Owner(_, result) => result.as_ref().err(),
+            Self::Runs(_, result) => result.as_ref().err(),
             Self::Ledger(_, result) => result.as_ref().err(),
             Self::AllPages(result) => result.as_ref().err(),
-            Self::Deletion(_, result) | Self::Warning(result) => result.as_ref().err(),
+            Self::Deletion(_, result) | Self::Warned(result) => result.as_ref().err(),
         }
     }
 }
@@ -175,12 +181,13 @@ impl Request {
             Self::PatchPod(pod, _) => Reply::Patch(pod.uid, Err(error)),
             Self::ReadNode(name) => Reply::Node(name, Err(error)),
             Self::ReadOwner(owner) => Reply::Owner(owner, Err(error)),
+            Self::ListRuns(kind) => Reply::Runs(kind, Err(error)),
             Self::ListPages(series) | Self::ReadPages(series, _) | Self::WritePage(series, _) => {
                 Reply::Ledger(series, Err(error))
             }
             Self::ListAllPages => Reply::AllPages(Err(error)),
             Self::DeletePage(series, _) => Reply::Deletion(series, Err(error)),
-            Self::Warn { .. } => Reply::Warning(Err(error)),
+            Self::Warn { .. } => Reply::Warned(Err(error)),
         }
     }
 }

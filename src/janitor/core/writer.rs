@@ -17,7 +17,7 @@ use super::protocol::{LedgerReply, Request};
 use crate::{
     cluster::ApiError,
     ledger::{
-        PageHead, Record, Series,
+        Item, PageHead, Series,
         store::{PageVersion, PageWrite, StoredPage},
     },
     pod::Uid,
@@ -35,19 +35,19 @@ const TRUST_WITHIN_BATCH: Duration = Duration::from_secs(20);
 #[derive(Debug)]
 pub struct Receipt {
     /// As it is stored, which for another writer's record can differ from the one that was offered.
-    pub record: Record,
+    pub item: Item,
     pub page: u32,
     pub is_ours: bool,
 }
 
 #[derive(Default)]
 pub struct Writer {
-    batch: Vec<Record>,
+    batch: Vec<Item>,
     known: Known,
     sent: Option<Sent>,
     conflicts: u32,
     /// The pods of writes that failed but may have landed, each with the time of its first such record.
-    in_doubt: BTreeMap<Uid, Timestamp>,
+    in_doubt: BTreeMap<Uid, Option<Timestamp>>,
 }
 
 /// What has been learnt of the run's pages.
@@ -79,7 +79,7 @@ impl Known {
     fn note(&mut self, number: u32, page: PageVersion) {
         self.versions.insert(number, page.version);
         if self.last() == Some(number) {
-            self.open_page = (page.record_count < OPEN_BELOW).then_some(page);
+            self.open_page = (page.item_count < OPEN_BELOW).then_some(page);
         }
     }
 
@@ -104,12 +104,12 @@ impl Writer {
         !self.batch.is_empty()
     }
 
-    pub fn begin(&mut self, batch: Vec<Record>) {
+    pub fn begin(&mut self, batch: Vec<Item>) {
         (self.batch, self.conflicts) = (batch, 0);
     }
 
     /// Gives back the records that have no receipt.
-    pub fn abandon(&mut self) -> Vec<Record> {
+    pub fn abandon(&mut self) -> Vec<Item> {
         std::mem::take(&mut self.batch)
     }
 
@@ -132,7 +132,7 @@ impl Writer {
         self.sent = Some(Sent { at: now, write: None, is_outdated: false });
         if known.unread.is_empty() {
             // Reading a record's page again also shows that it is still there.
-            known.unread.extend(self.batch.iter().find_map(|record| known.page_of.get(&record.pod_uid())));
+            known.unread.extend(self.batch.iter().find_map(|item| known.page_of.get(&item.uid())));
         }
         if !known.unread.is_empty() {
             return Request::ReadPages(series, known.unread.iter().rev().take(PAGES_PER_READ).copied().collect());
@@ -143,7 +143,7 @@ impl Writer {
             _ if known.trusted_until.is_none_or(|until| until <= now) => return Request::ListPages(series),
             (_, last) => last.map_or(0, |last| last.wrapping_add(1)),
         };
-        let count = self.batch.len().min(page_records - base.as_ref().map_or(0, |page| page.record_count));
+        let count = self.batch.len().min(page_records - base.as_ref().map_or(0, |page| page.item_count));
         self.sent = Some(Sent { at: now, write: Some((number, count)), is_outdated: false });
         Request::WritePage(series, PageWrite { number, base, added: self.batch[..count].to_vec() })
     }
@@ -154,8 +154,8 @@ impl Writer {
         if let Some((_, count)) = sent.write
             && reply.as_ref().map_or_else(ApiError::leaves_doubt, |_| sent.is_outdated)
         {
-            for record in &self.batch[..count] {
-                self.in_doubt.entry(record.pod_uid()).or_insert(record.recorded_at);
+            for item in &self.batch[..count] {
+                self.in_doubt.entry(item.uid()).or_insert(item.recorded_at());
             }
         }
         let mut receipts = Vec::new();
@@ -169,11 +169,11 @@ impl Writer {
             (Ok(LedgerReply::Written(page)), Some((number, count))) => {
                 self.known.note(number, page);
                 self.known.trusted_until = Some(sent.at + TRUST_BETWEEN_BATCHES);
-                for record in self.batch.drain(..count) {
-                    let uid = record.pod_uid();
+                for item in self.batch.drain(..count) {
+                    let uid = item.uid();
                     self.known.page_of.insert(uid, number);
                     self.in_doubt.remove(&uid);
-                    receipts.push(Receipt { record, page: number, is_ours: true });
+                    receipts.push(Receipt { item, page: number, is_ours: true });
                 }
             }
             (Err(error), Some((number, _))) if is_lost_race(&error) && self.conflicts < MAX_CONFLICTS => {
@@ -193,12 +193,12 @@ impl Writer {
         for (number, stored) in pages {
             self.known.unread.retain(|unread| *unread != number);
             // A record that is not on its page any more was pruned, or removed or spoilt by hand, and is written again.
-            for uid in self.batch.iter().map(Record::pod_uid) {
+            for uid in self.batch.iter().map(Item::uid) {
                 if self.known.page_of.get(&uid) == Some(&number) {
                     self.known.page_of.remove(&uid);
                 }
             }
-            let Some(StoredPage { page, records }) = stored else {
+            let Some(StoredPage { page, items }) = stored else {
                 if self.known.last() <= Some(number) && self.known.unread.is_empty() {
                     // The end of the run is gone, and another writer may have begun it anew.
                     (self.known, self.conflicts) = (Known::default(), self.conflicts + 1);
@@ -211,13 +211,13 @@ impl Writer {
                 continue;
             };
             self.known.note(number, page);
-            for record in records {
-                let uid = record.pod_uid();
+            for item in items {
+                let uid = item.uid();
                 self.known.page_of.insert(uid, number);
-                if let Some(at) = self.batch.iter().position(|offered| offered.uid == record.uid) {
+                if let Some(at) = self.batch.iter().position(|offered| offered.uid() == uid) {
                     self.batch.remove(at);
-                    let is_ours = self.in_doubt.remove(&uid).is_some_and(|first_sent| first_sent <= record.recorded_at);
-                    receipts.push(Receipt { record, page: number, is_ours });
+                    let is_ours = self.in_doubt.remove(&uid).is_some_and(|first_sent| first_sent <= item.recorded_at());
+                    receipts.push(Receipt { item, page: number, is_ours });
                 }
             }
         }
@@ -232,22 +232,24 @@ fn is_lost_race(error: &ApiError) -> bool {
 #[cfg(test)]
 mod tests {
     use super::{super::fixtures::*, *};
+    use crate::ledger::Record;
 
     struct Bench {
         writer: Writer,
         now: Instant,
     }
 
-    fn records(uids: std::ops::Range<u128>) -> Vec<Record> {
-        uids.map(|uid| Record { uid: Uid::from_u128(uid).to_string(), ..Record::default() }).collect()
+    fn records(uids: std::ops::Range<u128>) -> Vec<Item> {
+        uids.map(|uid| Item::Record(Record { uid: Uid::from_u128(uid).to_string(), ..Record::default() }.into()))
+            .collect()
     }
 
-    fn version(record_count: usize) -> PageVersion {
-        PageVersion { version: 7, record_count, text: <_>::default() }
+    fn version(item_count: usize) -> PageVersion {
+        PageVersion { version: 7, item_count, text: <_>::default() }
     }
 
-    fn page(number: u32, records: Vec<Record>) -> LedgerReply {
-        LedgerReply::Read(vec![(number, Some(StoredPage { page: version(records.len()), records }))])
+    fn page(number: u32, items: Vec<Item>) -> LedgerReply {
+        LedgerReply::Read(vec![(number, Some(StoredPage { page: version(items.len()), items }))])
     }
 
     impl Bench {

@@ -2,6 +2,9 @@
 - {apiGroups: [""], resources: [pods], verbs: [get, list, patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 - {apiGroups: [flyte.lyft.com], resources: [flyteworkflows], verbs: [get]}
+- {apiGroups: [flyte.org], resources: [taskactions], verbs: [get]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}
+- {apiGroups: [""], resources: [events], verbs: [list]}
 {{ include "podledger.definitionRule" . }}
 - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [list]}
 - {apiGroups: [podledger.io], resources: [podledgers], verbs: [get, list, create, update]}

@@ -1,4 +1,6 @@
-//! Prometheus metrics. Every label has a fixed set of values, except the namespace, which is capped.
+//! Prometheus metrics. Every label has a fixed set of values, except those whose number is capped.
+
+mod machines;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -14,12 +16,16 @@ use prometheus_client::{
 };
 use strum::{IntoStaticStr, VariantArray};
 
+pub use self::machines::MachineEnding;
+use self::machines::Machines;
+
 const MAX_NAMESPACES: usize = 1000;
 const OTHER: &str = "Other";
 /// Reasons are an open set that a pod's author can add to.
-const REASONS: [&str; 31] = [
+const REASONS: &[&str] = &[
     "Completed",
     "ContainerCannotRun",
+    "ContainerLost",
     "ContainerStatusUnknown",
     "CrashLoopBackOff",
     "CreateContainerConfigError",
@@ -30,8 +36,12 @@ const REASONS: [&str; 31] = [
     "DeletionByTaintManager",
     "ErrImagePull",
     "Error",
+    "Evict",
     "Evicted",
     "EvictionByEvictionAPI",
+    "FailedAttachVolume",
+    "FailedCreatePodSandBox",
+    "FailedMount",
     "ImagePullBackOff",
     "NodeAffinity",
     "NodeLost",
@@ -42,13 +52,21 @@ const REASONS: [&str; 31] = [
     "OutOfmemory",
     "Preempting",
     "PreemptionByScheduler",
+    "RunAborted",
+    "RunEnded",
+    "SiblingFailed",
     "StartError",
     "StorageLimit",
+    "Suspended",
+    "SuspendedByKueue",
+    "SysctlForbidden",
     "TaskError",
     "Terminated",
     "TerminationByKubelet",
     "UnexpectedAdmissionError",
     "Unschedulable",
+    "WorkloadDeleted",
+    "WorkloadEvictedDueToPreempted",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
@@ -72,7 +90,7 @@ pub enum Operation {
 #[strum(serialize_all = "snake_case")]
 pub enum PodState {
     Running,
-    /// Waiting for its kubelet.
+    /// Waiting for its kubelet, or for its owner to say why it was stopped.
     Terminating,
     /// Waiting for its engine to save its result.
     Held,
@@ -119,6 +137,8 @@ pub struct Instruments {
     watch_down_seconds: Vec<Seconds>,
     pub release_seconds: Histogram,
     pub oldest_blocked_seconds: Seconds,
+    pub oldest_unread_seconds: Seconds,
+    pub machines: Machines,
     pub admission_seconds: Histogram,
     pub injected: Counter,
     pub adopted: Counter,
@@ -188,6 +208,12 @@ impl Default for Metrics {
                 "oldest_blocked_seconds",
                 "The longest that a pod has now been waiting for podledger",
             ),
+            oldest_unread_seconds: add_new(
+                r,
+                "oldest_unread_seconds",
+                "The longest that a held pod's result has now been waiting for its engine",
+            ),
+            machines: Machines::new(r),
             admission_seconds: add(
                 r,
                 "admission_seconds",
@@ -196,15 +222,11 @@ impl Default for Metrics {
             ),
             injected: add_new(r, "injected_pods", "Pods given the finalizer by the webhook"),
             adopted: add_new(r, "adopted_pods", "Pods given the finalizer after they missed the webhook"),
-            rebased: add_new(r, "guarded_writes", "Writes of propeller's that were rebased onto the live pod"),
+            rebased: add_new(r, "guarded_writes", "Writes of Flyte's that were rebased onto the live pod"),
             unguarded: add_new(r, "unguarded_pods", "Flyte pods created by an account that the guard does not cover"),
             finalizers_lost: add_new(r, "lost_finalizers", "Unrecorded pods whose finalizer someone else removed"),
             freed_from_engine: add_new(r, "flyte_freed_pods", "Pods freed from Flyte's finalizers"),
-            holds_expired: add_new(
-                r,
-                "expired_holds",
-                "Pods let go at the cap before propeller had saved their result",
-            ),
+            holds_expired: add_new(r, "expired_holds", "Pods let go at the cap before Flyte had saved their result"),
             is_leader: add_new(r, "leader", "1 on the replica that runs the janitor"),
             certificate_expiry: add_new(
                 r,
@@ -244,7 +266,7 @@ impl Instruments {
         for gauge in self.pods.iter().chain([&self.is_leader, &self.ledger_bytes, &self.ledger_history_seconds]) {
             gauge.set(0);
         }
-        for gauge in self.watch_down_seconds.iter().chain([&self.oldest_blocked_seconds]) {
+        for gauge in self.watch_down_seconds.iter().chain([&self.oldest_blocked_seconds, &self.oldest_unread_seconds]) {
             gauge.set(0.0);
         }
     }
