@@ -65,7 +65,7 @@ fn a_name_that_is_wanted_again_is_freed(bed: &Bed, root: &Action) {
         let namesake = action.launch(0, &BOTH[..1]);
         namesake.set_status(&pod::exited(0));
         action.set_status(&merged(status(&[("Completed", 0)]), &json!({"systemFailures": 0})));
-        assert_recorded(bed, &namesake, &json!({"outcome": "Succeeded", "name": killed.name, "attempt": 0}));
+        assert_recorded(bed, &namesake, &json!({"outcome": "Succeeded", "pod": killed.name, "attempt": 0}));
     }
 }
 

@@ -19,7 +19,7 @@ type Expected = Vec<(Task, Value)>;
 type Case = fn(&Stage, Kind, &str) -> Expected;
 
 fn succeeded() -> Value {
-    json!({"outcome": "Succeeded", "reason": null})
+    json!({"outcome": "Succeeded", "message": null})
 }
 
 fn raised(message: Option<&str>) -> Value {
