@@ -1,6 +1,6 @@
 //! The errors that propeller saves, and each subtask's share of a map task's.
 
-use std::{cell::OnceCell, ops::Range};
+use std::{cell::OnceCell, collections::BTreeSet, ops::Range};
 
 use serde::Deserialize;
 
@@ -35,12 +35,16 @@ pub fn bare(message: &str) -> &str {
         .map_or(message, |(_, text)| text)
 }
 
-/// A map task's error has an entry `[indexes]: text` for each text, which can go on for many lines.
-fn entries(message: &str) -> Vec<(u32, u32, Range<usize>)> {
+/// A map task's error has an entry `[indexes]: text` for each text, which can go on for many lines. One of those can
+/// look like a heading, but a true heading names only subtasks that have failed, and none that an earlier one named.
+fn entries(message: &str, has_failed: impl Fn(u32) -> bool) -> Vec<(u32, u32, Range<usize>)> {
     let mut at = message.len() - bare(message).len();
-    let (mut entries, mut open) = (Vec::new(), 0);
+    let (mut entries, mut open, mut named) = (Vec::new(), 0, BTreeSet::new());
     for line in message[at..].trim_end_matches("... and many more.").split_inclusive('\n') {
-        if let Some((ranges, length)) = heading(line) {
+        let is_true =
+            |&(first, last): &(u32, u32)| [first, last].iter().all(|it| has_failed(*it) && !named.contains(it));
+        if let Some((ranges, length)) = heading(line).filter(|(ranges, _)| ranges.iter().all(is_true)) {
+            named.extend(ranges.iter().flat_map(|&(first, last)| [first, last]));
             open = entries.len();
             entries.extend(ranges.into_iter().map(|(first, last)| (first, last, at + length..at + length)));
         }
@@ -55,8 +59,8 @@ impl Error {
         self.code.ends_with("TimeoutExpired")
     }
 
-    pub fn text_for(&self, index: u32) -> Option<&str> {
-        let entries = self.entries.get_or_init(|| entries(&self.message));
+    pub fn text_for(&self, index: u32, has_failed: impl Fn(u32) -> bool) -> Option<&str> {
+        let entries = self.entries.get_or_init(|| entries(&self.message, has_failed));
         let (.., text) = entries.iter().find(|(first, last, _)| (*first..=*last).contains(&index))?;
         Some(bare(self.message[text.clone()].trim_end()))
     }
@@ -83,11 +87,12 @@ mod tests {
     fn each_index_gets_its_own_text_and_no_other() {
         let texts = |message: &str| {
             let error = Error { message: message.into(), ..Error::default() };
-            [0, 1, 2, 3, 4].map(|index| error.text_for(index).unwrap_or("-").to_owned()).join("|")
+            [0, 1, 2, 3, 4].map(|index| error.text_for(index, |index| index < 5).unwrap_or("-").to_owned()).join("|")
         };
         assert_eq!(texts("[0][2-3]: a\n[x]: b\n[1]: c\n... and many more."), "a\n[x]: b|c|a\n[x]: b|a\n[x]: b|-");
         assert_eq!(texts("[1/1] currentAttempt done. Last Error: USER::[4]: é\n"), "-|-|-|-|é");
         assert_eq!(texts("[1]: a::[2]: b"), "-|a::[2]: b|-|-|-");
+        assert_eq!(texts("[0]: a\n[1]: b\n[0]: c\n[7]: d"), "a|b\n[0]: c\n[7]: d|-|-|-");
         assert_eq!(texts("no index\n[3-"), "-|-|-|-|-");
     }
 

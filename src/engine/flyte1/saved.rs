@@ -170,7 +170,7 @@ impl NodeStatus {
                 return word;
             }
             Kind::Legacy { .. } => {
-                let text = self.error_of(attempt).zip(index).and_then(|(error, index)| error.text_for(index));
+                let text = self.error_of(attempt).zip(index).and_then(|(error, index)| error.text_for(index, |_| true));
                 // The node's end wipes its subtasks' phases, and keeps their errors.
                 word.verdict = word.verdict.max(if text.is_some() { Verdict::Failed } else { Verdict::Pending });
                 word.error = text.and_then(|text| text::message(errors::message_in(text).as_bytes()));
@@ -230,7 +230,12 @@ impl ArrayStatus {
         use node_phase::{FAILED, FAILING, TIMED_OUT, TIMING_OUT, TO_RETRY};
         match self.subphase.get(index) {
             FAILING | FAILED => {
-                let text = self.error.as_ref().and_then(|error| error.text_for(index)).unwrap_or_default();
+                let has_failed = |index| {
+                    let phase = self.subphase.get(index);
+                    self.subattempts.get(index) > 0
+                        || matches!(phase, FAILING | FAILED | TO_RETRY | TIMING_OUT | TIMED_OUT)
+                };
+                let text = self.error.as_ref().and_then(|error| error.text_for(index, has_failed)).unwrap_or_default();
                 word.error = text::message(text.as_bytes());
                 word.stop = errors::tells_of_timeout(text).then(|| Stop::new(StopCause::TimedOut, None, text));
             }
