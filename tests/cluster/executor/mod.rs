@@ -47,7 +47,11 @@ fn stage(setup: Setup) -> Stage {
         }
     });
     let config = json!({
-        "executor": {"EventsServiceURL": service, "cacheServiceURL": service, "metricsBindAddress": "0", "healthProbeBindAddress": "0"},
+        "executor": {
+            "EventsServiceURL": service, "cacheServiceURL": service, "metricsBindAddress": "0", "healthProbeBindAddress": "0",
+            // Its default of 512 swamps an API server that shares two cores.
+            "maxConcurrentReconciles": 8,
+        },
         "webhook": {
             "localCert": true, "certDir": sandbox.directory.join("certificates"), "listenPort": 9443, "cacheInvalidationPort": 0,
             "disableCreateMutatingWebhookConfig": true, "secretManagerType": "K8s",

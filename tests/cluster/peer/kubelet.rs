@@ -4,7 +4,7 @@ use std::{
     fs,
     ops::Deref,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, mpsc},
     thread,
 };
 
@@ -29,17 +29,23 @@ impl Kubelet {
     /// Collects new pods, and stops each running pod that is deleted.
     pub fn start(api: &Client, store: PathBuf) -> Self {
         let (api, waiting) = (api.clone(), Arc::<Mutex<Vec<Task>>>::default());
-        let (arrivals, version) = (waiting.clone(), api.get(PODS).ok()["metadata"]["resourceVersion"].take());
+        let (arrivals, (deleted, to_stop)) = (waiting.clone(), mpsc::channel::<(Task, i32)>());
+        thread::spawn(move || to_stop.iter().for_each(|(task, exit_code)| task.stop(exit_code)));
+        let mut version = api.get(PODS).ok()["metadata"]["resourceVersion"].take();
         thread::spawn(move || {
-            for event in api.watch(&format!("{PODS}?"), text(&version)) {
-                let (object, is_new) = (&event["object"], event["type"] == "ADDED");
-                let has_grace = object["metadata"]["deletionGracePeriodSeconds"].as_i64() > Some(0);
-                if is_new {
-                    arrivals.lock().unwrap().push(Task::of(&api, object, &store));
-                } else if has_grace && object["status"]["phase"] == "Running" && object["spec"]["nodeName"] == pod::NODE
-                {
-                    let exit_code = text(&object["metadata"]["annotations"][EXIT_ON_STOP]).parse().unwrap_or(143);
-                    Task::of(&api, object, &store).stop(exit_code);
+            // A busy API server ends a watch that falls behind.
+            while api.get("/version").status != 0 {
+                for event in api.watch(&format!("{PODS}?"), text(&version)) {
+                    assert_ne!(event["type"], "ERROR", "{event}");
+                    let (object, metadata) = (&event["object"], &event["object"]["metadata"]);
+                    let runs_here = object["status"]["phase"] == "Running" && object["spec"]["nodeName"] == pod::NODE;
+                    if event["type"] == "ADDED" {
+                        arrivals.lock().unwrap().push(Task::of(&api, object, &store));
+                    } else if runs_here && metadata["deletionGracePeriodSeconds"].as_i64() > Some(0) {
+                        let exit_code = text(&metadata["annotations"][EXIT_ON_STOP]).parse().unwrap_or(143);
+                        deleted.send((Task::of(&api, object, &store), exit_code)).unwrap();
+                    }
+                    version = metadata["resourceVersion"].clone();
                 }
             }
         });

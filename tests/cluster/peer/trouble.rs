@@ -72,6 +72,7 @@ pub fn run(stage: &Stage, fate: impl Fn(usize) -> Fate, is_done: impl Fn() -> bo
             let lasts = Duration::from_millis(random.u64(1000..if is_first { 25_000 } else { 2000 }));
             running.extend((fate != Fate::RunsUntilAborted).then(|| (task.clone(), fate, Instant::now() + lasts)));
             tally.pods.push((task, fate));
+            last_change = Instant::now();
         }
         for (task, fate, _) in running.extract_if(.., |(.., ends_at)| *ends_at < Instant::now()) {
             last_change = Instant::now();
