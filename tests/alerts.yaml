@@ -42,6 +42,16 @@ tests:
         eval_time: 11m
         exp_samples: []
       - {expr: *cannotwatch, eval_time: 13m, exp_samples: [{labels: '{}', value: 1}]}
+  - name: PodledgerResultsUnread
+    interval: 1m
+    input_series:
+      - {series: 'podledger_oldest_unread_seconds{pod="a"}', values: 0+60x50 0+60x70}
+      - {series: 'podledger_oldest_unread_seconds{pod="b"}', values: 0+0x121}
+    promql_expr_test:
+      - expr: &resultsunread count(ALERTS{alertname="PodledgerResultsUnread", alertstate="firing"})
+        eval_time: 110m
+        exp_samples: []
+      - {expr: *resultsunread, eval_time: 120m, exp_samples: [{labels: '{}', value: 1}]}
   - name: PodledgerWebhookMissed
     interval: 1m
     input_series:

@@ -30,7 +30,7 @@ impl Tracked {
             node: self.view.node.as_deref().map(Into::into),
             instance_type: machine.and_then(|machine| machine.instance_type.as_deref()).map(Into::into),
             spot: machine.and_then(|machine| machine.spot),
-            started_at: status.started_at.filter(|_| self.history.has_started),
+            started_at: status.started_at.filter(|_| self.history.has_started || exit.is_some()),
             finished_at,
             deleted_at: self.history.deleted_at.filter(|_| finished_at.is_none()),
             recorded_at: Timestamp::from_second(now.as_second()).unwrap_or(now),

@@ -93,7 +93,7 @@ impl<'a> Evidence<'a> {
         let mark = self.history.troubles().mark.as_deref()?;
         let is_overwritten = self.pod.status.disruption.is_none() && !self.is_deleted();
         // A pod whose exit was never reported was lost, whoever had asked for it before.
-        let is_late = self.history.order == Order::DeletedFirst
+        let is_late = self.history.troubles().was_marked_after_deletion
             && self.exit().is_some()
             && mark.at.is_some_and(|at| at > after(self.deleted_by(), ROUNDING));
         (!is_overwritten && !is_late && !self.ended_first()).then_some(&mark.cause)

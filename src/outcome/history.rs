@@ -56,6 +56,7 @@ pub struct History {
 pub(super) struct Troubles {
     pub obstacle: Option<Box<Cause>>,
     pub mark: Option<Box<Disruption>>,
+    pub was_marked_after_deletion: bool,
     pub setbacks: Option<Box<Setbacks>>,
     pub obstacle_event: Option<Box<Warning>>,
     pub eviction_event: Option<Box<Warning>>,
@@ -65,6 +66,7 @@ pub(super) struct Troubles {
 static UNTROUBLED: Troubles = Troubles {
     obstacle: None,
     mark: None,
+    was_marked_after_deletion: false,
     setbacks: None,
     obstacle_event: None,
     eviction_event: None,
@@ -143,7 +145,9 @@ impl Troubles {
             self.obstacle.clone_from(&status.obstacle);
         }
         if was_deleted {
-            self.mark = self.mark.take().or_else(|| status.disruption.clone());
+            if self.mark.is_none() && status.disruption.is_some() {
+                (self.mark, self.was_marked_after_deletion) = (status.disruption.clone(), true);
+            }
             return;
         }
         let was_just_overwritten = |mark: &Disruption| {

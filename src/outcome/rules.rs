@@ -236,7 +236,8 @@ fn unseen_exit(it: &Evidence) -> Option<Ending> {
     // With no start to be seen any more, only a janitor that watched can tell that there was none.
     let never_started = !it.history.has_started && (it.is_deleted() || it.history.was_seen_alive);
     let is_unprovoked = it.ended_first() || !it.is_deleted();
-    (is_unprovoked && !never_started && it.cause().is_none()).then(|| by_exit(it, Preempted, reason::CONTAINER_LOST))
+    let lost = || Ending { exit: it.pod.status.exit.clone(), ..by_exit(it, Preempted, reason::CONTAINER_LOST) };
+    (is_unprovoked && !never_started && it.cause().is_none()).then(lost)
 }
 
 fn killed_with_node(it: &Evidence) -> Option<Ending> {

@@ -4,6 +4,7 @@
 
 mod chart;
 mod classify;
+mod evidence;
 mod fuzz;
 mod layout;
 mod lives;
