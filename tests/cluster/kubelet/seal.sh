@@ -16,19 +16,25 @@ enter() {
       cp "$current/cpuset.cpus" "$current/cpuset.mems" "${created[-1]}/"
     fi
   done
-  local status=0 group
+  local status=0 group scratch
+  scratch=$(mktemp -d)
   (
-    # `set -e` does not hold on the left of `||`, and nothing may start outside any of the groups.
+    # Nothing may start outside any of the groups.
     for group in "${created[@]}"; do
       echo "$BASHPID" >"$group/cgroup.procs" || exit
     done
-    exec unshare --cgroup --ipc --mount --net --pid --uts --mount-proc --kill-child env PODLEDGER_TEST_SEALED=1 "$0" "$@"
-  ) || status=$?
+    exec unshare --cgroup --ipc --mount --net --pid --uts --mount-proc --kill-child \
+      env PODLEDGER_TEST_SEALED=1 TMPDIR="$scratch" "$0" "$@"
+  ) &
+  # unshare ignores gentler signals, and its death ends every process inside.
+  trap 'kill -KILL $! 2>/dev/null || true' HUP INT TERM
+  wait $! || status=$?
   # The kernel takes a moment to empty a group whose processes were killed.
-  for _ in {1..20}; do
+  for _ in {1..60}; do
     find "${created[@]}" -depth -type d -delete 2>/dev/null && break
     sleep 0.25
   done
+  rm -rf --one-file-system "$scratch"
   exit "$status"
 }
 
