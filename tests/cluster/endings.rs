@@ -1,16 +1,16 @@
 //! Real pods' lives, replayed through the API server.
 
-use std::fs;
+use std::{fs, process::Command, thread};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use testbed::{
-    Bed, Cluster, in_parallel, items, merged,
+    Bed, Client, Cluster, in_parallel, items, merged, output,
     pod::{self, Pod},
-    text, values, wait_until,
+    text, tools, values, wait_until,
 };
 
-use crate::{TEAM, assert_fields, installed};
+use crate::{TEAM, assert_fields, furnished, installed, jobs::Job};
 
 fn shift(value: &mut Value, by: SignedDuration) {
     match value {
@@ -20,83 +20,164 @@ fn shift(value: &mut Value, by: SignedDuration) {
     }
 }
 
-/// Each case gets a node of its own name.
-fn replay(bed: &Bed, name: &str, case: &Value, finalizers: &[&str]) -> Pod {
-    let (api, mut events) = (&bed.api, case["events"].clone());
-    let mut manifest =
-        merged(merged(pod::opted_in(name, "endings"), &case["pod"]), &json!({"metadata": {"finalizers": finalizers}}));
-    manifest["spec"]["nodeName"] =
-        items(&events).iter().any(|event| event["nodeName"].is_string()).then_some(name).into();
-    for list in ["containers", "initContainers"] {
-        manifest["spec"][list]
-            .as_array_mut()
-            .into_iter()
-            .flatten()
-            .for_each(|container| container["image"] = "app".into());
-    }
-    pod::add_node(api, name);
-    let (pod, node) = (Pod::create(api, TEAM, &manifest), format!("/api/v1/nodes/{name}"));
+fn time_of(event: &Value) -> Timestamp {
+    text(&event["at"]).parse().unwrap()
+}
 
-    // The API server stamps the deletion, so all other times are set relative to that.
-    let anchor =
-        items(&events).iter().find(|event| event["deletionTimestamp"].is_string()).or(items(&events).last()).unwrap();
-    let offset = Timestamp::now().as_second() - text(&anchor["at"]).parse::<Timestamp>().unwrap().as_second();
-    shift(&mut events, SignedDuration::from_secs(offset));
-    let mut grace = &Value::Null;
-    for event in items(&events) {
-        match event["node"].as_str() {
-            Some("Unreachable") => pod::set_node_ready(api, name, "Unknown"),
-            Some("Absent") => drop(api.delete(&node).ok()),
-            Some(_) => drop(
-                api.merge(
-                    &node,
-                    &json!({"spec": {"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]}}),
-                )
-                .ok(),
-            ),
-            None => {
-                if std::mem::replace(&mut grace, &event["deletionGracePeriodSeconds"]) != grace {
-                    api.delete(&format!("{}?gracePeriodSeconds={grace}", pod.path));
-                }
-                let reply = api.json_patch(
-                    &format!("{}/status", pod.path),
-                    &json!([{"op": "replace", "path": "/status", "value": event["status"]}]),
-                );
-                assert!(reply.is_ok() || reply.status == 404, "{name}: {reply:?}");
+/// One case's objects, which all have its name.
+struct Replay<'a> {
+    api: &'a Client,
+    pod: Pod,
+    job: Option<Job>,
+}
+
+impl<'a> Replay<'a> {
+    fn create(api: &'a Client, name: &str, case: &Value, finalizers: &[&str]) -> Self {
+        let job = case.get("job").map(|job| Job::create(api, name, job));
+        let mut manifest = merged(
+            merged(pod::opted_in(name, "endings"), &case["pod"]),
+            &json!({"metadata": {"finalizers": finalizers}}),
+        );
+        manifest = merged(manifest, &job.as_ref().map_or(json!({}), Job::as_owner));
+        manifest["spec"]["nodeName"] =
+            items(&case["events"]).iter().any(|event| event["nodeName"].is_string()).then_some(name).into();
+        for list in ["containers", "initContainers"] {
+            for container in manifest["spec"][list].as_array_mut().into_iter().flatten() {
+                *container = merged(json!({"image": "app"}), container);
             }
         }
+        pod::add_node(api, name);
+        Self { api, pod: Pod::create(api, TEAM, &manifest), job }
     }
-    pod
+
+    fn change_node(&self, state: &str) {
+        let name = &self.pod.name;
+        match state {
+            "Unreachable" => pod::set_node_ready(self.api, name, "Unknown"),
+            "Absent" => drop(self.api.delete(&format!("/api/v1/nodes/{name}")).ok()),
+            "Draining" => pod::taint_node(self.api, name, "karpenter.sh/disrupted"),
+            _ => panic!("no node is ever {state}"),
+        }
+    }
+
+    fn change_job(&self, state: &Value) {
+        let job = self.job.as_ref().unwrap();
+        if state == "Absent" {
+            self.api.merge(&job.path, &json!({"metadata": {"finalizers": null}})).ok();
+            self.api.delete(&format!("{}?propagationPolicy=Background", job.path));
+            return;
+        }
+        if state["deletionTimestamp"].is_string() {
+            job.delete("Foreground");
+        }
+        if state["suspend"] == true {
+            job.suspend();
+        }
+        self.write_status(&job.path, &state["status"]);
+    }
+
+    fn write_status(&self, path: &str, status: &Value) {
+        let patch = json!([{"op": "replace", "path": "/status", "value": status}]);
+        let reply = self.api.brief().json_patch(&format!("{path}/status"), &patch);
+        assert!(reply.is_ok() || reply.status == 404, "{path}: {reply:?}");
+    }
+}
+
+/// Each object has a watch of its own, so only time can keep the order of changes to different objects.
+fn pause_between(earlier: &Value, later: &Value) -> SignedDuration {
+    let is_one_object = ["status", "job", "warning"].iter().any(|key| earlier.get(key).and(later.get(key)).is_some());
+    let longest = SignedDuration::from_millis(if is_one_object { 0 } else { 700 });
+    time_of(later).duration_since(time_of(earlier)).clamp(SignedDuration::ZERO, longest)
+}
+
+fn replay(bed: &Bed, name: &str, case: &Value, is_watched: bool) -> Pod {
+    let replay = Replay::create(&bed.api, name, case, if is_watched { &[] } else { &[pod::FINALIZER] });
+    let events = items(&case["events"]);
+    let pause_before = |at: usize| {
+        if is_watched && at > 0 { pause_between(&events[at - 1], &events[at]) } else { SignedDuration::ZERO }
+    };
+
+    // The API server stamps a deletion, so all other times are set relative to that: to the first for a watcher, and
+    // to the kubelet's final one, which overwrites it, for a cold start.
+    let first_with = |grace: fn(i64) -> bool| {
+        events.iter().position(|it| it["deletionGracePeriodSeconds"].as_i64().is_some_and(grace))
+    };
+    let anchor =
+        first_with(|grace| grace == 0).filter(|_| !is_watched).or(first_with(|_| true)).unwrap_or(events.len() - 1);
+    let mut due = Timestamp::now() + (0..=anchor).map(pause_before).sum::<SignedDuration>();
+    if replay.job.is_some() {
+        // A Job's conditions are compared with the deletion, so that has to land in the very second.
+        due = Timestamp::from_second(due.as_second() + 2).unwrap();
+    }
+    let offset = SignedDuration::from_secs(due.as_second() - time_of(&events[anchor]).as_second());
+
+    let mut grace = &Value::Null;
+    for (at, original) in events.iter().enumerate() {
+        let pause = if at == anchor { due.duration_since(Timestamp::now()) } else { SignedDuration::ZERO };
+        thread::sleep(pause.max(pause_before(at)).unsigned_abs());
+        let mut event = original.clone();
+        shift(&mut event, offset);
+        if let Some(state) = event["node"].as_str() {
+            replay.change_node(state);
+        } else if let Some(key) = event["taint"].as_str() {
+            pod::taint_node(&bed.api, name, key);
+        } else if let Some(state) = event.get("job") {
+            replay.change_job(state);
+        } else if let Some(warning) = event.get("warning") {
+            replay.pod.warn(&merged(json!({"firstTimestamp": event["at"], "lastTimestamp": event["at"]}), warning));
+        } else {
+            if std::mem::replace(&mut grace, &original["deletionGracePeriodSeconds"]) != grace {
+                bed.api.delete(&format!("{}?gracePeriodSeconds={grace}", replay.pod.path));
+            }
+            replay.write_status(&replay.pod.path, &event["status"]);
+        }
+    }
+    replay.pod
+}
+
+fn has_own_restart_policy(case: &Value) -> bool {
+    items(&case["pod"]["spec"]["containers"]).iter().any(|container| container["restartPolicy"].is_string())
 }
 
 #[test]
 fn every_ending_gets_its_record_whether_watched_or_found_after_a_cold_start() {
-    let bed = installed(&values());
+    // Before 1.34 a container has no restart policy of its own.
+    let help = output(Command::new(tools::program("kube-apiserver")).arg("--help")).success();
+    let gate = help.contains("ContainerRestartRules").then_some("--feature-gates=ContainerRestartRules=true");
+    let bed = furnished(Cluster::start_with(gate.as_slice()));
+    bed.install(&values());
     let files =
         fs::read_dir("tests/fixtures/endings").unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
     let cases: Vec<_> = files
         .filter_map(|file| Some((file.strip_suffix(".json")?.to_owned(), Cluster::fixture(&format!("endings/{file}")))))
+        .filter(|(_, case)| gate.is_some() || !has_own_restart_policy(case))
         .collect();
-    assert!(cases.len() >= 27);
+    assert!(cases.len() >= 40);
 
-    let cold = in_parallel(&cases, |(name, case)| replay(&bed, &format!("cold-{name}"), case, &[pod::FINALIZER]));
+    let cold = in_parallel(&cases, |(name, case)| replay(&bed, &format!("cold-{name}"), case, false));
     let server = bed.serve();
     bed.api.await_records(TEAM, 1);
-    let live = in_parallel(&cases, |(name, case)| replay(&bed, name, case, &[]));
+    let live = in_parallel(&cases, |(name, case)| replay(&bed, name, case, true));
     bed.api.await_records(TEAM, 2 * cases.len());
 
-    let records = bed.podledger("outcomes -n team -o json").json();
+    let (records, mut wrong) = (bed.podledger("outcomes -n team -o json").json(), Vec::new());
     for (((name, case), cold), live) in cases.iter().zip(&cold).zip(&live) {
-        assert_fields(live.record_in(items(&records)), &case["expect"]);
-        let outcome = &cold.record_in(items(&records))["outcome"];
-        assert!(items(&case["coldOutcomes"]).contains(outcome), "{name} is {outcome} after a cold start");
+        let record = live.record_in(items(&records));
+        if case["expect"].as_object().unwrap().iter().any(|(key, value)| record[key] != *value) {
+            wrong.push(format!("{name} should be {}: {record}", case["expect"]));
+        }
+        let record = cold.record_in(items(&records));
+        if !items(&case["coldOutcomes"]).contains(&record["outcome"]) {
+            wrong.push(format!("{name} should be in {} after a cold start: {record}", case["coldOutcomes"]));
+        }
         for pod in [cold, live] {
             pod.await_released();
-            if items(&case["events"]).last().unwrap()["deletionGracePeriodSeconds"] == 0 {
+            if items(&case["events"]).iter().any(|event| event["deletionGracePeriodSeconds"] == 0) {
                 pod.await_gone();
             }
         }
     }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
     assert_eq!(server.logged_errors(), [] as [Value; 0]);
     assert_eq!(server.logged_records().len(), 2 * cases.len());
 }

@@ -1,10 +1,13 @@
 //! The image and the packaged chart on a real kubelet, from `helm install` to `helm uninstall`.
 
+mod capture;
+mod endings;
+mod flytekit;
 mod node;
 mod prometheus;
+mod stage;
 
 use std::{
-    env,
     path::{Path, PathBuf},
     process::Command,
     sync::atomic::{AtomicBool, Ordering},
@@ -15,11 +18,11 @@ use serde_json::{Value, json};
 use testbed::{
     Cluster, merged, output,
     pod::{self, Pod},
-    text, tools, wait_until,
+    text, wait_until,
 };
 
 use self::{
-    node::{BUSYBOX, Node, is_sealed, load_image},
+    node::{BUSYBOX, Node, is_sealed, load_image, rerun_sealed},
     prometheus::Prometheus,
 };
 use crate::{BINARY, TEAM, assert_fields};
@@ -47,19 +50,11 @@ fn install_record_upgrade_and_uninstall() {
         TARGET,
     ]))
     .success();
-    assert!(node::PROGRAMS.iter().all(|name| tools::program(name).exists()));
-    let mut sealed = Command::new("tests/cluster/kubelet/seal.sh");
-    sealed.arg(env::current_exe().unwrap()).args([
-        "--ignored",
-        "--nocapture",
-        "--exact",
-        thread::current().name().unwrap(),
-    ]);
-    assert!(sealed.status().unwrap().success());
+    rerun_sealed();
 }
 
 fn container(name: &str, script: &str) -> Value {
-    let spec = json!({"nodeName": null, "terminationGracePeriodSeconds": 2, "containers": [{"name": "main", "image": BUSYBOX, "command": ["/busybox", "sh", "-c", script]}]});
+    let spec = json!({"nodeName": null, "terminationGracePeriodSeconds": 2, "containers": [{"name": "main", "image": BUSYBOX, "command": ["/busybox", "sh", "-c", script], "resources": {"requests": {"cpu": "50m"}}}]});
     merged(pod::opted_in(name, "real"), &json!({"spec": spec}))
 }
 
@@ -117,7 +112,8 @@ fn end_real_containers(cluster: &Cluster) {
 }
 
 fn inside_the_seal() {
-    let Node { cluster, .. } = &Node::start();
+    let node = Node::start();
+    let cluster: &Cluster = &node.bed;
     let api = &cluster.api;
     assert!(static_binary().metadata().unwrap().len() < 25_000_000);
     for tag in ["1", "2"] {

@@ -1,12 +1,18 @@
 //! A one-node cluster with containerd and a kubelet. It is only ever started inside `seal.sh`.
 
-use std::{fs, path::Path};
+use std::{env, fs, path::Path, process::Command, thread};
 
 use serde_json::{Value, json};
-use testbed::{Cluster, Process, output, tools, wait_until};
+use testbed::{Bed, Cluster, Process, merged, output, tools, wait_until};
+
+use crate::BINARY;
 
 const NODE_IP: &str = "10.244.0.1";
-pub const PROGRAMS: [&str; 9] = [
+pub const INSTANCE_TYPE: &str = "m7i.large";
+pub const ZONE: &str = "zone-a";
+/// Off by default before 1.35.
+const GATE: &str = "--feature-gates=ContainerRestartRules=true";
+const PROGRAMS: [&str; 9] = [
     "etcd",
     "helm",
     "kubectl",
@@ -21,11 +27,22 @@ pub const BUSYBOX: &str = "local/busybox:1";
 
 pub struct Node {
     _processes: Vec<Process>,
-    pub cluster: Cluster,
+    pub kubelet: Process,
+    pub containerd: Process,
+    pub bed: Bed,
 }
 
 pub fn is_sealed() -> bool {
-    std::env::var_os("PODLEDGER_TEST_SEALED").is_some() && gethostname::gethostname() == "sealed"
+    env::var_os("PODLEDGER_TEST_SEALED").is_some() && gethostname::gethostname() == "sealed"
+}
+
+/// Runs the calling test again, inside the seal.
+pub fn rerun_sealed() {
+    // Nothing can be downloaded from inside.
+    assert!(PROGRAMS.iter().all(|name| tools::program(name).exists()));
+    let mut sealed = Command::new("tests/cluster/kubelet/seal.sh");
+    sealed.arg(env::current_exe().unwrap()).args(["--ignored", "--nocapture", "--exact"]);
+    assert!(sealed.arg(thread::current().name().unwrap()).status().unwrap().success());
 }
 
 /// An image of one file, as an archive that containerd imports.
@@ -44,6 +61,57 @@ pub fn load_image(cluster: &Cluster, name: &str, file: &Path, config: &Value) {
     run("tar -c * | ctr --namespace k8s.io images import -");
 }
 
+fn start_program(cluster: &Cluster, name: &str, flags: &[&str]) -> Process {
+    let mut command = cluster.command(&tools::program(name));
+    cluster.sandbox.spawn(name, command.arg("--kubeconfig").arg(&cluster.kubeconfig).args(flags))
+}
+
+pub fn start_containerd(cluster: &Cluster) -> Process {
+    assert!(is_sealed(), "containerd would change this machine");
+    let (sandbox, directory) = (&cluster.sandbox, cluster.sandbox.directory.display());
+    let bridge = json!({"type": "bridge", "bridge": "pods", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}});
+    fs::create_dir_all(sandbox.directory.join("cni")).unwrap();
+    sandbox.write("cni/pods.conflist", json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}).to_string());
+    let runtime = [
+        "version = 2".into(),
+        "disabled_plugins = ['io.containerd.internal.v1.opt']".into(),
+        // tmpfs cannot hold an overlay's upper layer on every kernel.
+        format!("root = '{directory}/containerd'"),
+        "[plugins.'io.containerd.grpc.v1.cri']".into(),
+        format!("sandbox_image = '{BUSYBOX}'"),
+        format!("cni = {{ bin_dir = '/usr/lib/cni', conf_dir = '{directory}/cni' }}"),
+        ["restrict_oom_score_adj", "disable_hugetlb_controller", "disable_apparmor"]
+            .map(|key| format!("{key} = true\n"))
+            .concat(),
+    ];
+    let containerd = sandbox.spawn(
+        "containerd",
+        sandbox.command("containerd").arg("--config").arg(sandbox.write("containerd.toml", runtime.join("\n"))),
+    );
+    wait_until("containerd answers", || output(sandbox.command("ctr").arg("version")).code == Some(0));
+    containerd
+}
+
+/// `changes` are merged into its configuration.
+pub fn start_kubelet(cluster: &Cluster, changes: &Value) -> Process {
+    assert!(is_sealed(), "a kubelet would change this machine");
+    let config = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+        "cgroupsPerQOS": false, "enforceNodeAllocatable": [], "failSwapOn": false, "oomScoreAdj": 0, "resolvConf": "",
+        "imageGCHighThresholdPercent": 100, "evictionHard": {"memory.available": "100Mi"},
+        "volumePluginDir": "/run/volumes", "volumeStatsAggPeriod": "3s",
+        "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}}, "authorization": {"mode": "AlwaysAllow"},
+    });
+    let config = cluster.sandbox.write("kubelet.json", merged(config, changes).to_string());
+    let labels =
+        format!("--node-labels=node.kubernetes.io/instance-type={INSTANCE_TYPE},topology.kubernetes.io/zone={ZONE}");
+    start_program(
+        cluster,
+        "kubelet",
+        &[&format!("--config={}", config.display()), &format!("--node-ip={NODE_IP}"), &labels, GATE],
+    )
+}
+
 impl Node {
     pub fn start() -> Self {
         assert!(is_sealed(), "a kubelet would change this machine");
@@ -54,38 +122,9 @@ impl Node {
             "--service-cluster-ip-range=10.96.0.0/16",
             "--enable-admission-plugins=ServiceAccount",
             "--kubelet-preferred-address-types=InternalIP",
+            GATE,
         ]);
-        let (sandbox, directory) = (&cluster.sandbox, cluster.sandbox.directory.display());
-        let start = |name: &str, flags: &[&str]| {
-            sandbox.spawn(
-                name,
-                cluster.command(&tools::program(name)).arg("--kubeconfig").arg(&cluster.kubeconfig).args(flags),
-            )
-        };
-
-        let bridge = json!({"type": "bridge", "bridge": "pods", "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}});
-        fs::create_dir(sandbox.directory.join("cni")).unwrap();
-        sandbox.write(
-            "cni/pods.conflist",
-            json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}).to_string(),
-        );
-        let runtime = [
-            "version = 2".into(),
-            "disabled_plugins = ['io.containerd.internal.v1.opt']".into(),
-            // tmpfs cannot hold an overlay's upper layer on every kernel.
-            format!("root = '{directory}/containerd'"),
-            "[plugins.'io.containerd.grpc.v1.cri']".into(),
-            format!("sandbox_image = '{BUSYBOX}'"),
-            format!("cni = {{ bin_dir = '/usr/lib/cni', conf_dir = '{directory}/cni' }}"),
-            ["restrict_oom_score_adj", "disable_hugetlb_controller", "disable_apparmor"]
-                .map(|key| format!("{key} = true\n"))
-                .concat(),
-        ];
-        let containerd = sandbox.spawn(
-            "containerd",
-            sandbox.command("containerd").arg("--config").arg(sandbox.write("containerd.toml", runtime.join("\n"))),
-        );
-        wait_until("containerd answers", || output(sandbox.command("ctr").arg("version")).code == Some(0));
+        let containerd = start_containerd(&cluster);
         load_image(
             &cluster,
             BUSYBOX,
@@ -93,13 +132,7 @@ impl Node {
             &json!({"Entrypoint": ["/busybox", "sleep", "infinity"]}),
         );
 
-        let kubelet = json!({
-            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
-            "cgroupsPerQOS": false, "enforceNodeAllocatable": [], "failSwapOn": false, "oomScoreAdj": 0, "resolvConf": "",
-            "imageGCHighThresholdPercent": 100, "evictionHard": {"memory.available": "100Mi"}, "volumePluginDir": "/run/volumes",
-            "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}}, "authorization": {"mode": "AlwaysAllow"},
-        });
-        let kubelet = format!("--config={}", sandbox.write("kubelet.json", kubelet.to_string()).display());
+        let (kubelet, directory) = (start_kubelet(&cluster, &json!({})), cluster.sandbox.directory.display());
         // The connection tracker's limits belong to the whole machine.
         let untouched = [
             "--conntrack-max-per-core=0",
@@ -108,9 +141,8 @@ impl Node {
             "--oom-score-adj=0",
         ];
         let processes = vec![
-            start("kubelet", &[&kubelet, &format!("--node-ip={NODE_IP}")]),
-            start("kube-proxy", &[&untouched[..], &["--cluster-cidr=10.244.0.0/24"]].concat()),
-            start("kube-scheduler", &["--leader-elect=false", "--secure-port=0"]),
+            start_program(&cluster, "kube-proxy", &[&untouched[..], &["--cluster-cidr=10.244.0.0/24"]].concat()),
+            start_program(&cluster, "kube-scheduler", &["--leader-elect=false", "--secure-port=0"]),
             cluster.controllers(
                 "*",
                 &[
@@ -118,11 +150,10 @@ impl Node {
                     &format!("--service-account-private-key-file={directory}/accounts.key"),
                 ],
             ),
-            containerd,
         ];
         wait_until("the node is ready", || {
             cluster.run("kubectl", &["wait", "--for=condition=Ready", "node/sealed", "--timeout=1s"]).code == Some(0)
         });
-        Self { _processes: processes, cluster }
+        Self { _processes: processes, kubelet, containerd, bed: Bed::new(cluster, BINARY) }
     }
 }

@@ -5,6 +5,8 @@ use std::fs;
 use serde_json::{Value, json};
 use testbed::{Client, Cluster, Process, items, text, tools, wait_until};
 
+const RULES: &str = "charts/podledger/files/alerts.yaml";
+
 pub struct Prometheus {
     _process: Process,
     api: Client,
@@ -13,7 +15,7 @@ pub struct Prometheus {
 impl Prometheus {
     pub fn start(cluster: &Cluster, targets: &[String]) -> Self {
         let job = json!({"job_name": "podledger", "honor_labels": true, "static_configs": [{"targets": targets, "labels": {"namespace": "podledger"}}]});
-        let rules = testbed::repository().join("charts/podledger/files/alerts.yaml");
+        let rules = testbed::repository().join(RULES);
         let config = json!({"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": [rules], "scrape_configs": [job]});
         let (sandbox, address) = (&cluster.sandbox, cluster.sandbox.address());
         let mut command = sandbox.command(tools::program("prometheus"));
@@ -43,7 +45,8 @@ impl Prometheus {
             targets.map(|target| text(&target["expr"]).replace("$namespace", "team").replace("$__rate_interval", "5m"));
         let loaded = self.api.get("/api/v1/rules").ok();
         let rules = items(&loaded["data"]["groups"][0]["rules"]);
-        assert!(rules.len() == 8 && rules.iter().all(|rule| rule["health"] == "ok"), "{loaded}");
+        let written = fs::read_to_string(RULES).unwrap().matches("- alert:").count();
+        assert!(rules.len() == written && rules.iter().all(|rule| rule["health"] == "ok"), "{loaded}");
         // Without its threshold, a rule that is quiet must still have something to compare.
         let alerts = rules
             .iter()

@@ -76,6 +76,12 @@ pub fn set_node_ready(api: &Client, name: &str, ready: &str) {
     .ok();
 }
 
+/// Leaves the node with this one taint.
+pub fn taint_node(api: &Client, name: &str, key: &str) {
+    api.merge(&format!("/api/v1/nodes/{name}"), &json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}))
+        .ok();
+}
+
 /// A pod that exists or has existed.
 #[derive(Clone)]
 pub struct Pod {
@@ -123,10 +129,30 @@ impl Pod {
         self
     }
 
+    /// Posts a Warning Event about it, as a kubelet would. `details` has the reason and the message.
+    #[track_caller]
+    pub fn warn(&self, details: &Value) -> &Self {
+        let namespace = self.path.split('/').nth(4).unwrap();
+        let event = json!({
+            "metadata": {"name": format!("{}.{:x}", self.name, fastrand::u64(..))},
+            "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": self.name, "uid": self.uid},
+            "type": "Warning", "source": {"component": "kubelet"}, "count": 1, "firstTimestamp": stamp(0), "lastTimestamp": stamp(0),
+        });
+        self.api.brief().post(&format!("/api/v1/namespaces/{namespace}/events"), &merged(event, details)).ok();
+        self
+    }
+
     /// With no grace period, as for a pod that has ended or is force-deleted.
     #[track_caller]
     pub fn delete(&self) -> &Self {
         self.delete_within(0)
+    }
+
+    /// A kubelet's final delete, which a pod with no grace time left may not wait for.
+    #[track_caller]
+    pub fn delete_if_present(&self) {
+        let reply = self.api.brief().delete(&format!("{}?gracePeriodSeconds=0", self.path));
+        assert!(reply.is_ok() || reply.status == 404, "{reply:?}");
     }
 
     #[track_caller]
