@@ -23,7 +23,7 @@ impl Capture {
     pub fn start(api: &Client) -> Self {
         let seen = Arc::<Mutex<Vec<Value>>>::default();
         for collection in COLLECTIONS {
-            let (watch, seen) = (api.watch(collection, ""), seen.clone());
+            let (watch, seen) = (api.watch(collection, "0"), seen.clone());
             thread::spawn(move || {
                 for change in watch {
                     seen.lock().unwrap().push(merged(change, &json!({"at": format!("{:.3}", Timestamp::now())})));
