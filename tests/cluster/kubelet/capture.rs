@@ -40,12 +40,11 @@ impl Capture {
         seen.sort_by_key(|change| text(&change["object"]["metadata"]["resourceVersion"]).parse::<u64>().unwrap());
         let is_about = |change: &Value, uid: &str| change["object"]["metadata"]["uid"] == uid;
         let first = seen.iter().position(|change| is_about(change, uid)).unwrap();
-        let last = seen.iter().rposition(|change| is_about(change, uid)).unwrap();
         let pod = &seen[first]["object"];
         let job_uid = text(&pod["metadata"]["ownerReferences"][0]["uid"]);
 
         let (mut events, mut latest) = (Vec::new(), Map::new());
-        for (position, change) in seen.iter().enumerate().skip(first) {
+        for change in &seen[first..] {
             let object = &change["object"];
             let event = match text(&object["kind"]) {
                 "Pod" if is_about(change, uid) => cut_state(object),
@@ -54,7 +53,7 @@ impl Capture {
                 "Event" if object["involvedObject"]["uid"] == uid => {
                     json!({"warning": pick(object, &["reason", "message"])})
                 }
-                "Node" if position < last && object["spec"]["taints"].is_array() => {
+                "Node" if object["spec"]["taints"].is_array() => {
                     json!({"taint": object["spec"]["taints"][0]["key"]})
                 }
                 _ => continue,

@@ -1,6 +1,6 @@
 //! Endings that a real kubelet, containerd, the Job controller and flytekit produce. The answers are model-labelled.
 
-use std::fs;
+use std::{fs, slice};
 
 use serde_json::{Value, json};
 use testbed::{
@@ -43,13 +43,13 @@ fn every_real_ending_gets_its_true_cause() {
         failed_jobs,
         stopped_jobs,
     ];
-    in_parallel(on_a_healthy_node, |scene| scene(&stage));
+    stage.play(|stage| _ = in_parallel(on_a_healthy_node, |scene| scene(stage)));
     // Each of these changes the whole node.
-    rebalance_taint(&stage);
-    removal_taint(&stage);
-    lost_containers(&mut stage);
-    memory_pressure(&mut stage);
-    stage.judge();
+    stage.play(|stage| rebalance_taint(stage));
+    stage.play(|stage| removal_taint(stage));
+    stage.play(lost_containers);
+    stage.play(memory_pressure);
+    stage.assert_every_record_was_right();
 }
 
 fn alone(script: &str) -> Value {
@@ -236,6 +236,7 @@ fn rejections(stage: &Stage) {
     }
 }
 
+/// This node has no cluster DNS, so a pod that asks for it also gets a Warning that explains nothing.
 fn never_started(stage: &Stage) {
     let class = json!({"metadata": {"name": "absent"}, "handler": "absent"});
     stage.node.bed.api.post("/apis/node.k8s.io/v1/runtimeclasses", &class).ok();
@@ -244,7 +245,11 @@ fn never_started(stage: &Stage) {
     let volumes = json!({"containers": [main], "volumes": [{"name": "settings", "configMap": {"name": "absent"}}]});
     for (name, spec, reason) in [
         ("volume-never-mounts", volumes, "FailedMount"),
-        ("sandbox-never-starts", json!({"runtimeClassName": "absent"}), "FailedCreatePodSandBox"),
+        (
+            "sandbox-never-starts",
+            json!({"runtimeClassName": "absent", "dnsPolicy": "ClusterFirst"}),
+            "FailedCreatePodSandBox",
+        ),
     ] {
         let pod = stage.create(name, &running(&[container("main", "true")], &spec));
         let message = &stage.await_warning(&pod, reason)["message"];
@@ -340,10 +345,6 @@ fn flytekit_tasks(stage: &Stage) {
     }
 }
 
-fn clear_taints(stage: &Stage) {
-    stage.node.bed.api.merge("/api/v1/nodes/sealed", &json!({"spec": {"taints": null}})).ok();
-}
-
 fn rebalance_taint(stage: &Stage) {
     let [deleted, killed] = ["deleted-after-rebalance-taint", "killed-after-rebalance-taint"]
         .map(|name| stage.run(name, &alone(IGNORES_SIGTERM)));
@@ -351,7 +352,6 @@ fn rebalance_taint(stage: &Stage) {
     stage.signal(&killed, "main", "KILL");
     stage.expect(&killed, exit("Failed", "Error", 137));
     stage.expect(deleted.delete_within(3), exit("Aborted", "Deleted", 137));
-    clear_taints(stage);
 }
 
 fn removal_taint(stage: &Stage) {
@@ -379,7 +379,6 @@ fn removal_taint(stage: &Stage) {
         stage.expect(pod, exit("Preempted", "NodeRemoval", code));
     }
     stage.expect(&failing, exit("Failed", "Error", 3));
-    clear_taints(stage);
 }
 
 /// As at a reboot, the containers end while neither the kubelet nor containerd runs. One is also lost from
@@ -408,10 +407,12 @@ fn lost_containers(stage: &mut Stage) {
 
 /// The kubelet is told to want more free memory than any machine has, so nothing has to be filled.
 fn memory_pressure(stage: &mut Stage) {
-    let (main, proxy) = (container("main", EXITS_0_ON_SIGTERM), container("istio-proxy", EXITS_143_ON_SIGTERM));
+    // A kubelet that starts under pressure rejects the pods that ask for nothing, where it should evict them.
+    let main = merged(container("main", EXITS_0_ON_SIGTERM), &json!({"resources": {"requests": {"memory": "1Mi"}}}));
+    let proxy = container("istio-proxy", EXITS_143_ON_SIGTERM);
     let native = json!({"initContainers": [merged(proxy.clone(), &json!({"restartPolicy": "Always"}))]});
     let pods = [
-        stage.run("pressure-native-sidecar-exits-0", &merged(alone(EXITS_0_ON_SIGTERM), &json!({"spec": native}))),
+        stage.run("pressure-native-sidecar-exits-0", &running(slice::from_ref(&main), &native)),
         stage.run("pressure-sidecar-exits-0", &running(&[proxy.clone(), main.clone()], &json!({}))),
         stage
             .run("pressure-primary-exits-0", &annotated(running(&[proxy, main], &json!({})), "primary_container_name")),

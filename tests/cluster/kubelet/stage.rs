@@ -29,6 +29,7 @@ struct Expectation {
 
 pub struct Stage {
     expectations: Mutex<Vec<Expectation>>,
+    wrong: Vec<String>,
     capture: Capture,
     server: Server,
     pub node: Node,
@@ -63,7 +64,7 @@ pub fn container_id(pod: &Pod, container: &str) -> String {
 }
 
 fn template(changes: &Value) -> Value {
-    let spec = json!({"nodeName": "sealed", "restartPolicy": "Never", "terminationGracePeriodSeconds": 3, "automountServiceAccountToken": false});
+    let spec = json!({"nodeName": "sealed", "restartPolicy": "Never", "terminationGracePeriodSeconds": 3, "automountServiceAccountToken": false, "dnsPolicy": "Default"});
     merged(json!({"metadata": {"labels": {"podledger.io/track": "true"}, "finalizers": [KEEP]}, "spec": spec}), changes)
 }
 
@@ -82,7 +83,13 @@ impl Stage {
         wait_for("the node has no taint", PATIENCE, || {
             api.get("/api/v1/nodes/sealed").ok()["spec"]["taints"].is_null().then_some(())
         });
-        Self { expectations: Mutex::default(), capture: Capture::start(api), server: bed.serve(), node }
+        Self {
+            expectations: Mutex::default(),
+            wrong: Vec::new(),
+            capture: Capture::start(api),
+            server: bed.serve(),
+            node,
+        }
     }
 
     pub fn create(&self, name: &str, changes: &Value) -> Pod {
@@ -146,15 +153,15 @@ impl Stage {
         self.expectations.lock().unwrap().push(Expectation { pod: pod.clone(), fields, cold_outcomes });
     }
 
-    /// Compares every record, and names all that are wrong, since a run takes minutes.
-    pub fn judge(&self) {
+    /// Runs a scene, and compares the records of its pods before the next one changes their node.
+    pub fn play(&mut self, scene: impl FnOnce(&mut Self)) {
+        scene(self);
         let records = self.node.bed.podledger("outcomes -n team -o json").json();
-        let (expectations, mut wrong) = (self.expectations.lock().unwrap(), Vec::new());
-        for Expectation { pod, fields, cold_outcomes } in expectations.iter() {
+        for Expectation { pod, fields, cold_outcomes } in self.expectations.get_mut().unwrap().drain(..) {
             let owner = &pod.get()["metadata"]["ownerReferences"][0];
             let name = owner["name"].as_str().unwrap_or(&pod.name);
             if let Some(directory) = env::var_os("CAPTURE_ENDINGS") {
-                let fixture = self.capture.fixture(&pod.uid, fields, cold_outcomes);
+                let fixture = self.capture.fixture(&pod.uid, &fields, &cold_outcomes);
                 fs::write(Path::new(&directory).join(format!("real-{name}.json")), fixture).unwrap();
             }
             let place =
@@ -163,11 +170,15 @@ impl Stage {
             println!("{name}: {} {} by the rule {}", record["outcome"], record["reason"], record["rule"]);
             let expected = fields.as_object().into_iter().chain(place.as_object()).flatten();
             let misses = expected.filter(|(key, value)| record[key] != **value);
-            wrong.extend(misses.map(|(key, value)| format!("{name}: {key} is {}, not {value}", record[key])));
-            assert!(record["rule"].is_string() || !wrong.is_empty(), "{record}");
+            self.wrong.extend(misses.map(|(key, value)| format!("{name}: {key} is {}, not {value}", record[key])));
+            self.wrong.extend(record["rule"].is_null().then(|| format!("{name}: no rule is named")));
         }
-        assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+        self.node.bed.api.merge("/api/v1/nodes/sealed", &json!({"spec": {"taints": null}})).ok();
+    }
+
+    /// Names all the wrong records at once, since a run takes minutes.
+    pub fn assert_every_record_was_right(&self) {
+        assert!(self.wrong.is_empty(), "{}", self.wrong.join("\n"));
         assert_eq!(self.server.logged_errors(), [] as [Value; 0]);
-        println!("{} endings have the right record", expectations.len());
     }
 }
