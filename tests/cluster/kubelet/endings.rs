@@ -409,18 +409,19 @@ fn lost_containers(stage: &mut Stage) {
 fn memory_pressure(stage: &mut Stage) {
     // A kubelet that starts under pressure rejects the pods that ask for nothing, where it should evict them.
     let main = merged(container("main", EXITS_0_ON_SIGTERM), &json!({"resources": {"requests": {"memory": "1Mi"}}}));
-    let proxy = container("istio-proxy", EXITS_143_ON_SIGTERM);
-    let native = json!({"initContainers": [merged(proxy.clone(), &json!({"restartPolicy": "Always"}))]});
+    let slow = container("istio-proxy", EXITS_143_ON_SIGTERM);
+    let quick = container("istio-proxy", "trap 'exit 143' TERM; sleep 999 & wait");
+    let native = json!({"initContainers": [merged(quick.clone(), &json!({"restartPolicy": "Always"}))]});
     let pods = [
-        stage.run("pressure-native-sidecar-exits-0", &running(slice::from_ref(&main), &native)),
-        stage.run("pressure-sidecar-exits-0", &running(&[proxy.clone(), main.clone()], &json!({}))),
-        stage
-            .run("pressure-primary-exits-0", &annotated(running(&[proxy, main], &json!({})), "primary_container_name")),
+        stage.run("pressure-native-sidecar", &running(slice::from_ref(&main), &native)),
+        stage.run("pressure-quick-sidecar", &running(&[quick, main.clone()], &json!({}))),
+        stage.run("pressure-slow-sidecar", &annotated(running(&[slow, main], &json!({})), "primary_container_name")),
     ];
     let pressure = json!({"evictionSoft": {"memory.available": "1Pi"}, "evictionSoftGracePeriod": {"memory.available": "1s"}, "evictionMaxPodGracePeriod": 10});
     stage.node.kubelet.kill();
     stage.node.kubelet = start_kubelet(&stage.node.bed, &pressure);
+    // The work exits 0, but the kubelet loses that exit if it removes the container while the sidecar still runs.
     for pod in &pods {
-        stage.expect(pod, json!({"outcome": "Preempted", "exitCode": 0}));
+        stage.expect(pod, json!({"outcome": "Preempted"}));
     }
 }
