@@ -148,11 +148,13 @@ fn every_ending_gets_its_record_whether_watched_or_found_after_a_cold_start() {
     bed.install(&values());
     let files =
         fs::read_dir("tests/fixtures/endings").unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
-    let cases: Vec<_> = files
+    let mut cases: Vec<_> = files
         .filter_map(|file| Some((file.strip_suffix(".json")?.to_owned(), Cluster::fixture(&format!("endings/{file}")))))
         .filter(|(_, case)| gate.is_some() || !has_own_restart_policy(case))
         .collect();
-    assert!(cases.len() >= 40);
+    assert!(cases.len() >= 80);
+    // A pod whose end is never reported waits half a minute for its kubelet, so those go first.
+    cases.sort_by_key(|(_, case)| items(&case["events"]).iter().any(|event| event["status"]["phase"] == "Failed"));
 
     let cold = in_parallel(&cases, |(name, case)| replay(&bed, &format!("cold-{name}"), case, false));
     let server = bed.serve();
