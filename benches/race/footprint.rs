@@ -5,7 +5,10 @@ use std::{thread, time::Duration};
 use serde_json::json;
 use testbed::{
     Bed, Server,
-    flyte::{Kind, Run, Saved},
+    flyte::{
+        Kind, Run, Saved,
+        action::{self, Action},
+    },
     in_parallel, pod, values, wait_for,
 };
 
@@ -62,4 +65,22 @@ pub fn workflows() {
     await_empty(&bed.api);
     let each = 1000.0 * (server.process.cpu_seconds() - cpu) / 500.0;
     println!("after a change to each: {:.1} MiB at the peak, {each:.1} ms CPU per change", server.process.peak_mib());
+}
+
+/// One Flyte 2 run whose every action has a finished pod that the executor has yet to read.
+pub fn actions() {
+    const ACTIONS: usize = 20_000;
+    let (bed, mut server) = load::installed(&values());
+    action::install(&bed);
+    bed.api.namespace("team");
+    cold_start("no actions", &bed, &mut server, "held", 0);
+    server.process.stop();
+    let root = Action::root(&bed.api, "team", "rl7kq2x9fv4mz8bn5tcw", &json!({}));
+    in_parallel(0..ACTIONS, |number| {
+        let action = root.child(&format!("{number:025}"), &json!({}));
+        action.launch(0, &[pod::FINALIZER]).set_status(&pod::exited(0));
+    });
+    cold_start("20,000 actions, each with a held pod", &bed, &mut server, "held", ACTIONS);
+    let reads = load::requests(&bed.api, |it| it.contains("resource=\"taskactions\"") && it.contains("verb=\"GET\""));
+    println!("{reads} reads of the {} actions, with the root", ACTIONS + 1);
 }

@@ -81,14 +81,19 @@ pub fn await_empty(api: &Client) {
 
 /// The writes that the API server has answered, leases aside.
 pub fn writes(api: &Client) -> f64 {
-    let is_write = |line: &&str| {
-        line.starts_with("apiserver_request_total")
-            && !line.contains("resource=\"leases\"")
-            && ["POST", "PUT", "PATCH", "APPLY", "DELETE"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")))
-    };
+    requests(api, |labels| {
+        !labels.contains("resource=\"leases\"")
+            && ["POST", "PUT", "PATCH", "APPLY", "DELETE"]
+                .iter()
+                .any(|verb| labels.contains(&format!("verb=\"{verb}\"")))
+    })
+}
+
+/// The requests that it has answered, of those whose metric has labels that are picked.
+pub fn requests(api: &Client, is_picked: impl Fn(&str) -> bool) -> f64 {
     text(&api.get("/metrics").ok())
         .lines()
-        .filter(is_write)
+        .filter(|line| line.starts_with("apiserver_request_total") && is_picked(line))
         .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
         .sum()
 }

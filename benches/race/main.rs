@@ -14,7 +14,7 @@ mod load;
 
 use std::process::ExitCode;
 
-const PARTS: [(&str, fn()); 13] = [
+const PARTS: [(&str, fn()); 14] = [
     ("race", backlog::race),
     ("backlog", backlog::alone),
     ("steady", latency::steady),
@@ -27,6 +27,7 @@ const PARTS: [(&str, fn()); 13] = [
     ("admission", admission::run),
     ("live", footprint::live_pods),
     ("workflows", footprint::workflows),
+    ("actions", footprint::actions),
     ("ledgers", client::run),
 ];
 

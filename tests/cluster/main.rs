@@ -6,6 +6,7 @@ mod access;
 mod admission;
 mod certificates;
 mod client;
+mod dashboard;
 mod diagnosis;
 mod endings;
 mod events;
@@ -28,6 +29,7 @@ mod pruning;
 mod releasing;
 mod replicas;
 mod restore;
+mod runs;
 mod scope;
 mod workflows;
 

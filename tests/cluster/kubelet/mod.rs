@@ -4,7 +4,7 @@ mod capture;
 mod endings;
 mod flytekit;
 mod node;
-mod prometheus;
+pub mod prometheus;
 mod stage;
 
 use std::{

@@ -1,6 +1,6 @@
 //! A real Prometheus, to try the dashboard's and the alerts' queries on what it scrapes.
 
-use std::fs;
+use std::{collections::BTreeMap, fs};
 
 use serde_json::{Value, json};
 use testbed::{Client, Cluster, Process, items, text, tools, wait_until};
@@ -10,6 +10,20 @@ const RULES: &str = "charts/podledger/files/alerts.yaml";
 pub struct Prometheus {
     _process: Process,
     api: Client,
+}
+
+/// Each query of the dashboard with its panel's title, and with Grafana's variables filled in.
+fn panel_queries() -> Vec<(String, String)> {
+    let dashboard: Value = serde_json::from_slice(&fs::read("charts/podledger/files/dashboard.json").unwrap()).unwrap();
+    let filled =
+        |query: &str| query.replace("$namespace", "team").replace("$__rate_interval", "5m").replace("$__range", "1h");
+    let mut queries = Vec::new();
+    for panel in items(&dashboard["panels"]) {
+        queries.extend(
+            items(&panel["targets"]).iter().map(|it| (text(&panel["title"]).into(), filled(text(&it["expr"])))),
+        );
+    }
+    queries
 }
 
 impl Prometheus {
@@ -29,20 +43,25 @@ impl Prometheus {
         prometheus
     }
 
+    fn samples(&self, query: &str) -> Value {
+        let encoded = query.bytes().fold(String::new(), |encoded, byte| encoded + &format!("%{byte:02x}"));
+        self.api.get(&format!("/api/v1/query?query={encoded}")).body["data"]["result"].clone()
+    }
+
     /// The first sample.
     pub fn value(&self, query: &str) -> Option<String> {
-        let encoded = query.bytes().fold(String::new(), |encoded, byte| encoded + &format!("%{byte:02x}"));
-        self.api.get(&format!("/api/v1/query?query={encoded}")).body["data"]["result"][0]["value"][1]
-            .as_str()
-            .map(Into::into)
+        self.samples(query)[0]["value"][1].as_str().map(Into::into)
+    }
+
+    /// What the panel with this title shows for each value of `label`.
+    pub fn panel(&self, title: &str, label: &str) -> BTreeMap<String, f64> {
+        let (_, query) = panel_queries().into_iter().find(|(own, _)| own == title).unwrap();
+        let sample = |it: &Value| (text(&it["metric"][label]).into(), text(&it["value"][1]).parse().unwrap());
+        items(&self.samples(&query)).iter().map(sample).collect()
     }
 
     pub fn assert_every_query_finds_data(&self) {
-        let dashboard: Value =
-            serde_json::from_slice(&fs::read("charts/podledger/files/dashboard.json").unwrap()).unwrap();
-        let targets = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
-        let panels =
-            targets.map(|target| text(&target["expr"]).replace("$namespace", "team").replace("$__rate_interval", "5m"));
+        let panels = panel_queries().into_iter().map(|(_, query)| query);
         let loaded = self.api.get("/api/v1/rules").ok();
         let rules = items(&loaded["data"]["groups"][0]["rules"]);
         let written = fs::read_to_string(RULES).unwrap().matches("- alert:").count();
