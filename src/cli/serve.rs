@@ -89,13 +89,15 @@ async fn serve(settings: Settings, target: &Target, dropped_log_lines: ErrorCoun
     tokio::spawn(Keeper::new(api.clone(), settings.clone(), metrics.clone(), served).run());
 
     let candidate = Candidate { api, path: lease::path(&settings.namespace, &settings.name), identity, metrics };
-    let janitor = async {
-        lead(&candidate, &settings, stop.clone()).await;
+    let until = stop.clone();
+    // A task of its own is woken without all of the rest being polled too.
+    let janitor = tokio::spawn(async move {
+        lead(&candidate, &settings, until).await;
         if let Ok(Err(error)) = timeout(RESIGN_PATIENCE, candidate.resign()).await {
             candidate.metrics.error(Operation::Lease, &error);
         }
-        anyhow::Ok(())
-    };
+    });
+    let janitor = async { janitor.await.context("the janitor stopped") };
     let drain = async {
         stop.clone().await;
         webhook.drain().await;

@@ -110,9 +110,8 @@ pub fn lenient<'a, T: Default + Deserialize<'a>>(raw: Option<&'a RawValue>) -> T
     raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
 }
 
-/// An owner's times and those of its pods' deletions come from different clocks, and from either side of the deletion.
 pub fn shortly_before(time: Option<Timestamp>) -> Option<Timestamp> {
-    time?.checked_sub(SignedDuration::from_secs(5)).ok()
+    time?.checked_sub(Stop::LEEWAY).ok()
 }
 
 impl OwnerMeta {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use prost::Message;
 use tokio::{
     sync::mpsc,
@@ -54,7 +54,7 @@ struct Driver {
     api: Api,
     core: Core,
     /// These run only while the driver waits for them.
-    replies: FuturesUnordered<LocalBoxFuture<'static, Reply>>,
+    replies: FuturesUnordered<BoxFuture<'static, Reply>>,
 }
 
 fn now(api: &Api) -> Now {
@@ -94,7 +94,7 @@ impl Driver {
         for effect in self.core.poll(now(&self.api)) {
             match effect {
                 Effect::Send(request, patience) => {
-                    self.replies.push(calls::call(self.api.for_one_try(patience), request).boxed_local());
+                    self.replies.push(calls::call(self.api.for_one_try(patience), request).boxed());
                 }
                 Effect::Report(it) => report(it),
             }
@@ -154,9 +154,7 @@ pub async fn run(api: Api, settings: Arc<Settings>, metrics: Metrics, stop: impl
         };
         is_flooded = objects.len() >= QUEUED_CHANGES / 2;
         for change in first.into_iter().chain(std::iter::from_fn(|| objects.try_recv().ok())) {
-            if matches!(change, Input::Pod(Change::Listed))
-                || (matches!(change, Input::Pod(Change::Lost)) && warnings.is_empty())
-            {
+            if matches!(change, Input::Pod(Change::Listed)) {
                 warnings = JoinSet::from_iter([follow_warnings()]);
             }
             match driver.decode(change) {

@@ -245,18 +245,18 @@ impl Tracked {
 
     /// Whether its owner can still tell it anything.
     pub fn listens(&self) -> bool {
-        self.is_needed() || (self.recorded.is_none() && (!self.word.verdict.is_done() || self.word.is_error_coming))
+        let Word { verdict, stop, is_error_coming, .. } = &self.word;
+        let may_learn_more = !verdict.is_done() || *is_error_coming || (*verdict == Verdict::Over && stop.is_none());
+        self.is_needed() || (self.recorded.is_none() && may_learn_more)
     }
 
     /// Takes in its owner's word, and returns whether that made a difference.
     pub fn hear(&mut self, mut word: Word, now: Timestamp) -> bool {
         let known = &self.word;
         if known.verdict.is_done() {
-            word = Word {
-                error: known.error.clone().or(word.error),
-                is_error_coming: word.is_error_coming,
-                ..known.clone()
-            };
+            word.verdict = known.verdict;
+            word.error = known.error.clone().or(word.error);
+            word.stop.take_if(|_| known.verdict != Verdict::Over);
         } else if word.is_error_coming {
             self.error_due = after(now, ERROR_PATIENCE);
         }

@@ -66,9 +66,23 @@ impl<'a> Evidence<'a> {
             }
             // Only a pod that has not ended is given a grace period.
             (None, Some(deletion)) if deletion.grace.is_positive() => finished_before(Some(deletion.requested_at())),
+            (None, Some(_)) if self.was_stopped_before(exit) => false,
             (None, Some(_)) => !exit.is_unseen() || exit.finished_at.is_some(),
             (None, None) => true,
         }
+    }
+
+    /// Where nobody saw the order, work that outlasted its owner's decision to stop it was stopped.
+    fn was_stopped_before(&self, exit: &Exit) -> bool {
+        let is_decision = |stop: &&Stop| {
+            matches!(
+                stop.cause,
+                StopCause::TimedOut | StopCause::RunAborted | StopCause::Suspended | StopCause::Requeued
+            )
+        };
+        let decided_by =
+            self.stop().filter(is_decision).and_then(|stop| stop.from).map(|from| after(from, Stop::LEEWAY));
+        decided_by.zip(exit.finished_at).is_some_and(|(decided_by, end)| decided_by < end)
     }
 
     /// The Event of an eviction that stopped the work, and not just what was left running after it.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 /// Whether an owner is done with a pod. Later variants know more, so `max` merges what several reads have shown.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +63,10 @@ pub struct Stop {
 }
 
 impl Stop {
+    /// An owner's times and those of its pods' deletions come from different clocks, and from either side of the
+    /// deletion. So `from` may be set this much early.
+    pub const LEEWAY: SignedDuration = SignedDuration::from_secs(5);
+
     pub fn new(cause: StopCause, from: Option<Timestamp>, message: &str) -> Box<Self> {
         Box::new(Self { cause, from, message: crate::text::message(message.as_bytes()) })
     }

@@ -294,11 +294,17 @@ fn an_event_counts_only_for_work_that_it_stopped_or_that_never_started() {
 #[test]
 fn a_job_explains_only_the_deletions_that_it_made() {
     let stopped = || life(&["app"]).running().deleted().killed();
+    let found_after_clean_stop = || {
+        let removed = json!({"metadata": {"deletionTimestamp": stamp(-1), "deletionGracePeriodSeconds": 0}});
+        life(&["app"]).with(&removed).is("Succeeded", &[exit(0, "Completed", 2)])
+    };
     let expiring = |seconds| json!({"spec": {"activeDeadlineSeconds": seconds}, "status": {"startTime": stamp(-100)}});
     let suspended = |labels| json!({"metadata": {"labels": labels}, "spec": {"suspend": true}});
     check(vec![
         (stopped().failed_job("DeadlineExceeded", 19), "Failed DeadlineExceeded 137"),
         (stopped().job(&expiring(70)), "Failed DeadlineExceeded 137"),
+        (found_after_clean_stop().job(&expiring(70)), "Failed DeadlineExceeded 0"),
+        (found_after_clean_stop().job(&expiring(99)), "Succeeded Completed 0"),
         (stopped().job(&expiring(90)), "Aborted Deleted 137"),
         (stopped().failed_job("BackoffLimitExceeded", 21), "Aborted SiblingFailed 137"),
         (stopped().failed_job("BackoffLimitExceeded", 18), "Aborted Deleted 137"),

@@ -31,8 +31,8 @@ static PROFILE: Profile = Profile {
     }),
     reads_results: true,
     reuses_names: true,
-    // It stops running work only once the action is being deleted.
-    reason_delay: SignedDuration::ZERO,
+    // The action is deleted before its pod is, so this covers only the lag between two watches.
+    reason_delay: SignedDuration::from_secs(1),
 };
 
 pub struct Flyte2;

@@ -91,7 +91,8 @@ impl Core {
                     self.recorder.writers().for_each(Writer::doubt);
                     self.pruner.cancel();
                 }
-                if matches!(change, Change::Lost | Change::Listed) {
+                // A list that keeps breaking off must not keep the pods that it did bring waiting.
+                if matches!(change, Change::Listed) || (matches!(change, Change::Lost) && !pods.is_empty()) {
                     self.warnings.on_pods_listed(now.instant);
                 }
                 intake::take_in(&change, &self.pod_feed, pods, cx);

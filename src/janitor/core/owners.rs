@@ -259,6 +259,9 @@ impl Owners {
         for owner in self.reads.fail(owner, error, cx).iter().chain(is_dispensable.then_some(owner)) {
             self.members.tell(owner, pods, |pod| change(pod, Verdict::Unread, Verdict::Unreadable));
         }
+        if let Some(owner) = self.read_for_run.take_if(|owner| self.reads.is_unreadable(owner)) {
+            self.runs.read_later(owner);
+        }
     }
 }
 

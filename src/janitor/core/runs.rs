@@ -109,6 +109,10 @@ impl Runs {
         }
     }
 
+    pub fn read_later(&mut self, owner: OwnerRef) {
+        self.unread.push_back(owner);
+    }
+
     /// The next owner that has to be read for its result.
     pub fn next_unread(&mut self) -> Option<OwnerRef> {
         std::iter::from_fn(|| self.unread.pop_front()).find(|owner| !self.seen.contains_key(&owner.uid))
