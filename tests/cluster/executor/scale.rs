@@ -9,11 +9,9 @@ use crate::{
     TEAM,
     peer::{
         PODS, Setup, isolated,
-        trouble::{self, Fate},
+        trouble::{self, Fate, SIZE},
     },
 };
-
-const SIZE: usize = 500;
 
 /// The root, whose number is 0, is among those that run on.
 fn fate(number: usize) -> Fate {
@@ -54,9 +52,15 @@ fn run(setup: Setup) {
     }
 }
 
-/// Without podledger or the finalizer, whether a success runs twice depends on when PodGC passes.
 #[test]
 #[ignore = "needs FLYTE2_EXECUTOR_BIN"]
 fn a_run_of_500_goes_through_edits_pod_gc_eviction_node_loss_and_an_abort() {
-    isolated(|| Setup::ALL.into_iter().for_each(run));
+    isolated(|| [Setup::PLAIN, Setup::BOTH].into_iter().for_each(run));
+}
+
+/// With the finalizer off, whether a success runs twice depends on when PodGC passes, so that is only printed.
+#[test]
+#[ignore = "needs FLYTE2_EXECUTOR_BIN"]
+fn without_podledger_such_a_run_hangs_on_flytes_finalizer() {
+    isolated(|| Setup::ALL.into_iter().filter(|setup| !setup.has_podledger).for_each(run));
 }

@@ -7,11 +7,13 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use testbed::{in_parallel, pod};
+use testbed::{PATIENCE, in_parallel, pod};
 
 use super::{LOST_NODE, Stage, Task};
 use crate::{TEAM, assert_fields};
 
+pub const SIZE: usize = 500;
+const ENDINGS_PER_BEAT: usize = 2;
 const EXCEPTION: &str = "ValueError: bad row";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,26 +57,25 @@ pub fn run(stage: &Stage, fate: impl Fn(usize) -> Fate, is_done: impl Fn() -> bo
     let (mut tally, mut running, mut ended) = (Tally::default(), Vec::new(), Vec::<Task>::new());
     let (mut launched, mut succeeded, mut disrupted) = (HashSet::new(), HashSet::new(), HashMap::<_, Instant>::new());
     let mut last_change = Instant::now();
-    while !running.is_empty() || last_change.elapsed() < stage.patience() && !is_done() {
-        let with_fate = |task: Task| {
-            let is_first = launched.insert(number(&task));
-            (if is_first { fate(number(&task)) } else { Fate::Succeeds }, is_first, task)
-        };
+    while launched.len() < SIZE || !running.is_empty() || last_change.elapsed() < stage.patience() && !is_done() {
+        assert!(last_change.elapsed() < PATIENCE * 2, "only {} pods were launched", launched.len());
+        let with_fate =
+            |task: Task| (if launched.insert(number(&task)) { fate(number(&task)) } else { Fate::Succeeds }, task);
         let arrivals: Vec<_> = stage.kubelet.arrivals().into_iter().map(with_fate).collect();
-        in_parallel(&arrivals, |(fate, _, task)| {
+        in_parallel(&arrivals, |(fate, task)| {
             task.start_on(if *fate == Fate::LosesItsNode { LOST_NODE } else { pod::NODE });
         });
-        for (fate, is_first, task) in arrivals {
+        for (fate, task) in arrivals {
             tally.run_twice += usize::from(succeeded.contains(&number(&task)));
             tally.slowest_retry =
                 disrupted.remove(&number(&task)).map_or(Duration::ZERO, |at| at.elapsed()).max(tally.slowest_retry);
-            // The first pods last long enough for PodGC, which passes every 20 s, to meet some as they end.
-            let lasts = Duration::from_millis(random.u64(1000..if is_first { 25_000 } else { 2000 }));
-            running.extend((fate != Fate::RunsUntilAborted).then(|| (task.clone(), fate, Instant::now() + lasts)));
+            running.extend((fate != Fate::RunsUntilAborted).then(|| (task.clone(), fate)));
             tally.pods.push((task, fate));
             last_change = Instant::now();
         }
-        for (task, fate, _) in running.extract_if(.., |(.., ends_at)| *ends_at < Instant::now()) {
+        // Endings keep step with the beat, so a busy machine slows them too. PodGC, which passes every 20 s, meets some.
+        for _ in 0..running.len().min(if launched.len() < SIZE { 0 } else { ENDINGS_PER_BEAT }) {
+            let (task, fate) = running.swap_remove(random.usize(..running.len()));
             last_change = Instant::now();
             match fate {
                 Fate::Succeeds => succeeded.extend(task.succeed().then(|| number(&task))),
@@ -86,7 +87,7 @@ pub fn run(stage: &Stage, fate: impl Fn(usize) -> Fate, is_done: impl Fn() -> bo
                 .extend(matches!(fate, Fate::IsEvicted | Fate::LosesItsNode).then(|| (number(&task), last_change)));
             ended.push(task);
         }
-        for task in ended.iter().rev().take(5).chain(random.choice(&ended)) {
+        for task in ended.iter().rev().take(ENDINGS_PER_BEAT).chain(random.choice(&ended)) {
             api.merge(&task.path, &json!({"metadata": {"annotations": {"edited": random.u32(..).to_string()}}}));
         }
         // This is the scripted kubelet's beat.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::peer::{
     Setup, isolated,
-    trouble::{self, Fate},
+    trouble::{self, Fate, SIZE},
 };
 
 fn fate(index: usize) -> Fate {
@@ -28,7 +28,7 @@ fn map_tasks_of_500_succeed_through_edits_pod_gc_eviction_and_node_loss() {
         for (kind, setup) in [(Kind::Legacy, Setup::BOTH), (Kind::ArrayNode, Setup::PLAIN)] {
             let stage = &stage(setup);
             let (_collectors, began) = (stage.collectors("podgc,garbagecollector"), Instant::now());
-            let workflow = Workflow::of(stage, "run", &kind.nodes("n0", 500, &attempts(3)));
+            let workflow = Workflow::of(stage, "run", &kind.nodes("n0", SIZE, &attempts(3)));
             let tally = trouble::run(stage, fate, || workflow.final_phase().is_some());
             println!("{kind:?}, {setup:?}: {} pods in {:.0?}", tally.pod_count(), began.elapsed());
             assert_eq!((workflow.final_phase(), tally.run_twice, stage.conflicts()), (Some(SUCCEEDED), 0, 0));
