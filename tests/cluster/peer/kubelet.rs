@@ -41,7 +41,7 @@ impl Kubelet {
                     let runs_here = object["status"]["phase"] == "Running" && object["spec"]["nodeName"] == pod::NODE;
                     if event["type"] == "ADDED" {
                         arrivals.lock().unwrap().push(Task::of(&api, object, &store));
-                    } else if runs_here && metadata["deletionGracePeriodSeconds"].as_i64() > Some(0) {
+                    } else if runs_here && metadata["deletionTimestamp"].is_string() {
                         let exit_code = text(&metadata["annotations"][EXIT_ON_STOP]).parse().unwrap_or(143);
                         deleted.send((Task::of(&api, object, &store), exit_code)).unwrap();
                     }
@@ -139,8 +139,9 @@ impl Task {
 
     pub fn start_on(&self, node: &str) -> &Self {
         let binding = json!({"metadata": {"name": self.name, "uid": self.uid}, "target": {"name": node}});
-        self.api.post(&format!("{}/binding", self.path), &binding);
-        self.report(pod::running());
+        if self.api.post(&format!("{}/binding", self.path), &binding).is_ok() {
+            self.report(pod::running());
+        }
         self
     }
 

@@ -23,6 +23,8 @@ pub enum Fate {
     IsEvicted,
     LosesItsNode,
     RunsUntilAborted,
+    /// The executor takes a new pod that is not yet in its cache for lost, deletes it and makes it again.
+    IsReplaced,
 }
 
 impl Fate {
@@ -33,6 +35,7 @@ impl Fate {
             Self::Raises => json!({"outcome": "Failed", "reason": "TaskError", "message": EXCEPTION}),
             Self::IsEvicted | Self::LosesItsNode => json!({"outcome": "Preempted"}),
             Self::RunsUntilAborted => json!({"outcome": "Aborted", "reason": "RunAborted"}),
+            Self::IsReplaced => json!({"attempt": 0}),
         }
     }
 }
@@ -51,21 +54,29 @@ fn number(task: &Task) -> usize {
     task.index.unwrap_or_else(|| task.owner.rsplit_once("-a").unwrap().1.parse().unwrap())
 }
 
-/// `fate` is that of each first pod, and later ones succeed. It ends when the run `is_done`, or has long stood still.
+/// `fate` is each piece of work's first ending, and then it succeeds. It ends when the run `is_done`, or has long stood still.
 pub fn run(stage: &Stage, fate: impl Fn(usize) -> Fate, is_done: impl Fn() -> bool) -> Tally {
     let (api, mut random) = (stage.bed.api.brief(), fastrand::Rng::with_seed(1));
-    let (mut tally, mut running, mut ended) = (Tally::default(), Vec::new(), Vec::<Task>::new());
+    let (mut tally, mut running, mut ended) = (Tally::default(), Vec::<(Task, Fate)>::new(), Vec::<Task>::new());
     let (mut launched, mut succeeded, mut disrupted) = (HashSet::new(), HashSet::new(), HashMap::<_, Instant>::new());
-    let mut last_change = Instant::now();
+    let (mut has_ended, mut last_change) = (HashSet::new(), Instant::now());
     while launched.len() < SIZE || !running.is_empty() || last_change.elapsed() < stage.patience() && !is_done() {
         assert!(last_change.elapsed() < PATIENCE * 2, "only {} pods were launched", launched.len());
-        let with_fate =
-            |task: Task| (if launched.insert(number(&task)) { fate(number(&task)) } else { Fate::Succeeds }, task);
+        let with_fate = |task: Task| {
+            launched.insert(number(&task));
+            (if has_ended.contains(&number(&task)) { Fate::Succeeds } else { fate(number(&task)) }, task)
+        };
         let arrivals: Vec<_> = stage.kubelet.arrivals().into_iter().map(with_fate).collect();
         in_parallel(&arrivals, |(fate, task)| {
             task.start_on(if *fate == Fate::LosesItsNode { LOST_NODE } else { pod::NODE });
         });
         for (fate, task) in arrivals {
+            running.retain(|(earlier, _)| number(earlier) != number(&task));
+            for (_, earlier_fate) in tally.pods.iter_mut().filter(|(earlier, _)| earlier.name == task.name) {
+                if !has_ended.contains(&number(&task)) {
+                    *earlier_fate = Fate::IsReplaced;
+                }
+            }
             tally.run_twice += usize::from(succeeded.contains(&number(&task)));
             tally.slowest_retry =
                 disrupted.remove(&number(&task)).map_or(Duration::ZERO, |at| at.elapsed()).max(tally.slowest_retry);
@@ -81,10 +92,12 @@ pub fn run(stage: &Stage, fate: impl Fn(usize) -> Fate, is_done: impl Fn() -> bo
                 Fate::Succeeds => succeeded.extend(task.succeed().then(|| number(&task))),
                 Fate::Raises => drop(task.raise(EXCEPTION)),
                 Fate::IsEvicted => task.evict(143),
-                Fate::LosesItsNode | Fate::RunsUntilAborted => task.lose(),
+                Fate::LosesItsNode => task.lose(),
+                Fate::RunsUntilAborted | Fate::IsReplaced => unreachable!(),
             }
             disrupted
                 .extend(matches!(fate, Fate::IsEvicted | Fate::LosesItsNode).then(|| (number(&task), last_change)));
+            has_ended.insert(number(&task));
             ended.push(task);
         }
         for task in ended.iter().rev().take(ENDINGS_PER_BEAT).chain(random.choice(&ended)) {
