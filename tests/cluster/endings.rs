@@ -164,13 +164,15 @@ fn every_ending_gets_its_record_whether_watched_or_found_after_a_cold_start() {
 
     let (records, mut wrong) = (bed.podledger("outcomes -n team -o json").json(), Vec::new());
     for (((name, case), cold), live) in cases.iter().zip(&cold).zip(&live) {
-        let record = live.record_in(items(&records));
-        if case["expect"].as_object().unwrap().iter().any(|(key, value)| record[key] != *value) {
-            wrong.push(format!("{name} should be {}: {record}", case["expect"]));
+        let [watched, found] = [live, cold].map(|pod| pod.record_in(items(&records)));
+        let is_right = |record: &Value| case["expect"].as_object().unwrap().iter().all(|(key, it)| record[key] == *it);
+        if !is_right(watched) {
+            wrong.push(format!("{name} should be {}: {watched}", case["expect"]));
         }
-        let record = cold.record_in(items(&records));
-        if !items(&case["coldOutcomes"]).contains(&record["outcome"]) {
-            wrong.push(format!("{name} should be in {} after a cold start: {record}", case["coldOutcomes"]));
+        // Where the last state leaves no doubt, a cold start loses nothing.
+        let outcomes = items(&case["coldOutcomes"]);
+        if !outcomes.contains(&found["outcome"]) || (outcomes.len() == 1 && !is_right(found)) {
+            wrong.push(format!("{name} should be {} after a cold start: {found}", case["coldOutcomes"]));
         }
         for pod in [cold, live] {
             pod.await_released();

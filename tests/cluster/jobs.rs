@@ -165,5 +165,8 @@ fn a_pod_that_its_job_stops_gets_the_jobs_reason_whether_watched_or_found_after_
     for (pod, expected) in cold.iter().chain(&watched) {
         assert_fields(pod.record_in(items(&records)), expected);
     }
+    let out_of_memory = watched.iter().find(|(_, expected)| expected["reason"] == "OOMKilled").unwrap();
+    let explained = bed.podledger(&format!("explain {} -n team", out_of_memory.0.name)).success();
+    assert!(explained.contains("rule DownAfterFailure") && explained.contains("at a limit of 1Gi"), "{explained}");
     assert_eq!(server.logged_errors(), [] as [Value; 0]);
 }

@@ -119,6 +119,8 @@ fn sidecars(stage: &Stage) {
     let deleted = start("sidecar-dies-with-deletion", "sleep 1", IGNORES_SIGTERM);
     deleted.delete_within(3);
     let failed = start("sidecar-lingers-after-failure", "sleep 1; exit 3", IGNORES_SIGTERM);
+    // A sidecar may never end, so the record must not wait for it.
+    failed.await_released();
     failed.delete_within(3);
 
     stage.expect(&stopped, succeeded());
@@ -170,7 +172,9 @@ fn restarts(stage: &Stage) {
                 // The kubelet reports a back-off only at its next look at the pod, which any change brings about.
                 pod.edit(&json!({"annotations": {"example.com/look": pod::stamp(0)}}));
             }
-            main["restartCount"] == restarts && main["state"][state].is_object()
+            // A container reads `terminated` for only a second or so, which a busy machine can miss.
+            let is_past_it = state == "terminated" && main["state"]["waiting"].is_object();
+            main["restartCount"] == restarts && (main["state"][state].is_object() || is_past_it)
         });
         stage.expect(pod.delete_within(3), merged(expected, &json!({"restarts": restarts})));
     });
@@ -422,6 +426,6 @@ fn memory_pressure(stage: &mut Stage) {
     stage.node.kubelet = start_kubelet(&stage.node.bed, &pressure);
     // The work exits 0, but the kubelet loses that exit if it removes the container while the sidecar still runs.
     for pod in &pods {
-        stage.expect(pod, json!({"outcome": "Preempted"}));
+        stage.expect(pod, ending("Preempted", "Evicted"));
     }
 }
