@@ -77,8 +77,8 @@ impl<'a> Replay<'a> {
     }
 
     fn write_status(&self, path: &str, status: &Value) {
-        let patch = json!([{"op": "replace", "path": "/status", "value": status}]);
-        let reply = self.api.brief().json_patch(&format!("{path}/status"), &patch);
+        let change = json!([{"op": "replace", "path": "/status", "value": status}]);
+        let reply = self.api.brief().json_patch(&format!("{path}/status"), &change);
         assert!(reply.is_ok() || reply.status == 404, "{path}: {reply:?}");
     }
 }

@@ -150,7 +150,9 @@ fn events_explain_endings_and_no_pod_depends_on_them() {
     bed.install(&json!({"ledger": {"messages": false}}));
     let mut silent = end_pods(api, "silent", || {});
     silent.push((end_late_job(api, "silent-job"), ending("Failed", "DeadlineExceeded")));
-    silent.iter_mut().for_each(|(_, expected)| expected["message"] = Value::Null);
+    for (_, expected) in &mut silent {
+        expected["message"] = Value::Null;
+    }
     let mut server = bed.serve();
     assert_records(&bed, &silent);
     let ledgers = api.get("/apis/podledger.io/v1alpha1/podledgers").ok().to_string();

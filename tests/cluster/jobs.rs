@@ -135,7 +135,9 @@ fn run_cases(api: &Client, prefix: &str, finalizers: &[&str]) -> Vec<(Pod, Value
         let changes = merged(changes, &json!({"spec": {"template": {"metadata": {"finalizers": finalizers}}}}));
         let job = Job::create(api, &format!("{prefix}-{name}"), &changes);
         let mut pods = job.pods(if changes["spec"]["parallelism"] == 2 { 2 } else { 1 });
-        pods.iter().for_each(|pod| _ = pod.set_status(&pod::running()));
+        for pod in &pods {
+            pod.set_status(&pod::running());
+        }
         cause(&job, &pods);
         let stopped = pods.pop().unwrap();
         stop_when_deleted(&stopped, || {

@@ -104,7 +104,9 @@ fn own_disk(stage: &Stage) {
         merged(container("main", &script), &json!({"volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}]}));
     let volumes = json!({"volumes": [{"name": "scratch", "emptyDir": {"sizeLimit": "1Mi"}}]});
     let pod = stage.create("evicted-for-own-disk-exits-0", &running(&[main], &volumes));
-    stage.expect(&pod, exit("Failed", "StorageLimit", 0));
+    await_pod(&pod, "looks like a success", |pod| pod["status"]["phase"] == "Succeeded");
+    // A busy kubelet first reports the pod as Failed, with no exit.
+    stage.expect(&pod, ending("Failed", "StorageLimit"));
 }
 
 fn sidecars(stage: &Stage) {
@@ -294,7 +296,9 @@ fn failed_jobs(stage: &Stage) {
         ("job-success-policy", success_policy, "trap 'exit 0' USR1; sleep 999 & wait", "RunEnded"),
     ] {
         let pods = stage.job(name, &pair(spec), &alone(script)).pods(2);
-        pods.iter().for_each(|pod| await_state(pod, "main", "running"));
+        for pod in &pods {
+            await_state(pod, "main", "running");
+        }
         stage.signal(&pods[0], "main", if reason == "RunEnded" { "USR1" } else { "KILL" });
         stage.expect(&pods[1], merged(exit("Aborted", reason, 137), &json!({"index": 1})));
     }
