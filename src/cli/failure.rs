@@ -36,3 +36,7 @@ pub fn explain(error: Error, api: &Api) -> Error {
 pub fn is_closed_pipe(error: &Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
+
+pub fn is_forbidden(error: &Error) -> bool {
+    error.downcast_ref::<ApiError>().is_some_and(|error| error.code() == Some(403))
+}

@@ -50,3 +50,16 @@ pub fn settings_of(installation: Option<&Installation>) -> Result<Settings> {
     // Messages may have been turned off, so none is stored on a guess.
     Ok(installation.map_or_else(|| Settings::parse(["--ledger-messages=false"]), |it| Ok(it.settings.clone()))?)
 }
+
+/// Why a namespace's pods are not tracked, if they are not.
+pub fn exclusion(settings: &Settings, namespace: &str) -> Option<String> {
+    if settings.covers(namespace) {
+        None
+    } else if namespace == settings.namespace {
+        Some(format!("{namespace} is podledger's own namespace, which is never tracked"))
+    } else if namespace == "kube-system" {
+        Some(format!("{namespace} is never tracked"))
+    } else {
+        Some(format!("{namespace} is not in trackNamespaces ({})", settings.track_namespaces.join(", ")))
+    }
+}

@@ -1,18 +1,26 @@
 //! The command line: the server, and a client that follows kubectl's conventions.
 
+mod completion;
 mod doctor;
 mod explain;
 mod failure;
+mod filter;
 mod installation;
 mod live;
 mod logging;
 mod outcomes;
 mod output;
 mod release;
+mod report;
+mod runs;
 mod serve;
 mod session;
 mod status;
+mod table;
 mod uninstall;
+mod version;
+mod yaml;
+mod zone;
 
 use std::{
     io::{self, BufWriter, Write},
@@ -47,6 +55,8 @@ enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+    /// Print the client's version and the server's image
+    Version(version::Options),
 }
 
 #[derive(Subcommand)]
@@ -55,6 +65,8 @@ enum Client {
     Outcomes(outcomes::Options),
     /// Sum up one run, or list recent runs
     Status(status::Options),
+    /// Show what preemptions and OOM kills cost, by instance type, zone, node, task or workflow
+    Report(report::Options),
     /// Say how a pod ended, or why it is still there
     Explain(explain::Options),
     /// Check the installation and look for stuck pods; changes nothing
@@ -67,10 +79,14 @@ enum Client {
 
 impl Client {
     async fn run(self, session: &Session, out: &mut dyn Write) -> Result<ExitCode> {
+        if matches!(self, Self::Outcomes(_) | Self::Status(_) | Self::Report(_)) {
+            session.require_namespace().await?;
+        }
         match self {
             Self::Doctor(options) => return doctor::run(session, &options, out).await,
+            Self::Status(options) => return status::run(session, &options, out).await,
             Self::Outcomes(options) => outcomes::run(session, &options, out).await,
-            Self::Status(options) => status::run(session, &options, out).await,
+            Self::Report(options) => report::run(session, &options, out).await,
             Self::Explain(options) => explain::run(session, &options, out).await,
             Self::Release(options) => release::run(session, &options, out).await,
             Self::Uninstall(options) => uninstall::run(session, &options, out).await,
@@ -84,12 +100,8 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
     let code = match command {
         // Flushing standard output could block for good after this one.
         Command::Serve(settings) => return serve::run(*settings, &target).await.map(|()| ExitCode::SUCCESS),
-        Command::Completion { shell } => {
-            // The generator panics if a write fails, as one to a closed pipe does.
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "podledger", &mut script);
-            out.write_all(&script).map(|()| ExitCode::SUCCESS)?
-        }
+        Command::Completion { shell } => completion::print_script(shell, &mut out).map(|()| ExitCode::SUCCESS)?,
+        Command::Version(options) => version::run(&target, &options, &mut out).await.map(|()| ExitCode::SUCCESS)?,
         Command::Client(client) => {
             let session = Session::open(&target).await?;
             client.run(&session, &mut out).await.map_err(|error| failure::explain(error, &session.api))?
@@ -100,6 +112,7 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
 }
 
 pub fn main() -> ExitCode {
+    completion::answer_shell(Cli::command);
     let matches = Cli::command().bin_name(output::program()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

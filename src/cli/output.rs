@@ -7,20 +7,67 @@ use std::{
 };
 
 use clap::ValueEnum;
-use console::Style;
+use console::{Style, Term, measure_text_width};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
-use tabwriter::TabWriter;
 
-use crate::{ledger::read::Gaps, outcome::Outcome, text};
+use super::{yaml, zone};
+use crate::{engine::RunState, ledger::read::Gaps, outcome::Outcome, text};
 
 pub const UNKNOWN: &str = "-";
+pub const LABEL_WIDTH: usize = 15;
+/// Below this, nothing would be left to read.
+const NARROWEST: usize = 30;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     #[value(alias = "table")]
     Text,
     Json,
+    Yaml,
+}
+
+impl Format {
+    /// Prints a value for programs, or has `as_text` print it for people.
+    pub fn print(
+        self,
+        out: &mut dyn Write,
+        value: &impl Serialize,
+        as_text: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        match self {
+            Self::Text => as_text(out),
+            Self::Json => print_json(out, value),
+            Self::Yaml => Ok(out.write_all(yaml::to_string(value)?.as_bytes())?),
+        }
+    }
+}
+
+/// The formats of a command that lists things.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ListFormat {
+    #[value(alias = "text")]
+    Table,
+    Wide,
+    Json,
+    Yaml,
+    Name,
+}
+
+impl From<ListFormat> for Format {
+    fn from(format: ListFormat) -> Self {
+        match format {
+            ListFormat::Table | ListFormat::Wide | ListFormat::Name => Self::Text,
+            ListFormat::Json => Self::Json,
+            ListFormat::Yaml => Self::Yaml,
+        }
+    }
+}
+
+/// The columns that output has to fit in. A pipe has no limit, unless its reader sets `COLUMNS` as `watch` does.
+pub fn width() -> Option<usize> {
+    let set = std::env::var("COLUMNS").ok().and_then(|columns| columns.trim().parse().ok()).filter(|it| *it > 0);
+    set.or_else(|| Term::stdout().size_checked().map(|(_, columns)| columns.into())).map(|it: usize| it.max(NARROWEST))
 }
 
 /// The command as the user calls it, for hints.
@@ -76,6 +123,16 @@ pub fn style_of(outcome: Outcome) -> Style {
     }
 }
 
+pub fn styled_result(result: RunState) -> String {
+    let style = match result {
+        RunState::Running => Style::new().cyan(),
+        RunState::Succeeded => style_of(Outcome::Succeeded),
+        RunState::Failed => style_of(Outcome::Failed),
+        RunState::Aborted => style_of(Outcome::Aborted),
+    };
+    style.apply_to(result).to_string()
+}
+
 pub fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(|| UNKNOWN.into(), |value| text::inert(&value.to_string()).into())
 }
@@ -110,22 +167,49 @@ pub fn span(duration: SignedDuration) -> String {
 
 pub fn moment(time: Timestamp, now: Timestamp) -> String {
     let distance = span(time.duration_since(now).abs());
-    if time > now { format!("{time:.0} (in {distance})") } else { format!("{time:.0} ({distance} ago)") }
+    let local = zone::local(time);
+    if time > now { format!("{local} (in {distance})") } else { format!("{local} ({distance} ago)") }
+}
+
+/// Breaks a line at spaces to fit `room` columns, and within a word only where that word would not fit by itself.
+fn wrapped(line: &str, room: usize) -> Vec<String> {
+    let (mut lines, mut current) = (Vec::new(), String::new());
+    for word in line.split_inclusive(' ') {
+        let fits = |start: &str, more: &str| measure_text_width(start) + measure_text_width(more.trim_end()) <= room;
+        if !current.trim().is_empty() && !fits(&current, word) {
+            lines.push(std::mem::take(&mut current).trim_end().to_owned());
+        }
+        if fits(&current, word) {
+            current.push_str(word);
+            continue;
+        }
+        for character in console::strip_ansi_codes(word).chars() {
+            if character != ' ' && !fits(&current, character.encode_utf8(&mut [0; 4])) {
+                lines.push(std::mem::take(&mut current));
+            }
+            current.push(character);
+        }
+    }
+    lines.push(current);
+    lines
+}
+
+/// Prints `lead` and then text that is already inert. What does not fit goes on in lines that start with `hang`.
+pub fn paragraph(out: &mut dyn Write, lead: &str, hang: &str, text: &str) -> io::Result<()> {
+    let Some(width) = width() else { return writeln!(out, "{lead}{text}") };
+    let lines = wrapped(text, width.saturating_sub(measure_text_width(lead)).max(1));
+    lines.iter().enumerate().try_for_each(|(at, line)| writeln!(out, "{}{line}", if at == 0 { lead } else { hang }))
 }
 
 /// A message, each line behind a bar so that none can pass for our own.
 pub fn quote(out: &mut dyn Write, message: &str) -> io::Result<()> {
-    message.lines().try_for_each(|line| writeln!(out, "  | {}", text::inert(line)))
+    message.lines().try_for_each(|line| paragraph(out, "  | ", "  | ", &text::inert(line)))
 }
 
 /// A labelled line. The value is made inert.
 pub fn field(out: &mut dyn Write, indent: &str, label: &str, value: &str) -> io::Result<()> {
-    writeln!(out, "{indent}{label:<15}{}", text::inert(value))
-}
-
-/// Lines up the tab-separated cells that are written to it, when it is flushed. A cell that is inert holds no tab.
-pub fn table(out: &mut dyn Write) -> TabWriter<&mut dyn Write> {
-    TabWriter::new(out).minwidth(0).padding(2).ansi(console::colors_enabled())
+    let [lead, hang] = [label, ""].map(|label| format!("{indent}{label:<LABEL_WIDTH$}"));
+    paragraph(out, &lead, &hang, &text::inert(value))
 }
 
 pub fn capitalised(text: &str) -> String {
@@ -144,6 +228,13 @@ mod tests {
         {
             assert_eq!(span(SignedDuration::from_secs(seconds)), shown);
         }
+    }
+
+    #[test]
+    fn lines_break_at_spaces_and_long_words_break_anywhere() {
+        assert_eq!(wrapped("  one two three", 9), ["  one two", "three"]);
+        assert_eq!(wrapped("a 日本語日本語 b", 6), ["a", "日本語", "日本語", "b"]);
+        assert_eq!(wrapped("", 6), [""]);
     }
 
     #[test]

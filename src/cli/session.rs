@@ -2,12 +2,19 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::Args;
 
-use super::{failure, output::program};
+use super::{
+    failure,
+    installation::{self, Installation},
+    output::{self, program},
+};
 use crate::{
-    cluster::{Api, Call, api::Source},
+    cluster::{
+        Api, ApiError, Call, NAMESPACES,
+        api::{METADATA, Source},
+    },
     values::object_name,
 };
 
@@ -33,11 +40,34 @@ pub struct Target {
 }
 
 impl Target {
+    /// Picks these flags out of a command line that is still being typed, and so cannot be parsed.
+    pub fn among(words: &[String]) -> Self {
+        // Bash makes three words of `--flag=value`.
+        let words: Vec<_> = words.iter().map(String::as_str).filter(|word| *word != "=").collect();
+        let value = |flag: &str| {
+            words.iter().enumerate().rev().find_map(|(at, word)| match word.strip_prefix(flag)? {
+                "" => words.get(at + 1).copied(),
+                rest => rest.strip_prefix('=').or((!flag.starts_with("--")).then_some(rest)),
+            })
+        };
+        Self {
+            namespace: value("-n").or(value("--namespace")).and_then(|name| object_name(name).ok()),
+            all_namespaces: words.iter().any(|word| ["-A", "--all-namespaces"].contains(word)),
+            context: value("--context").map(Into::into),
+            kubeconfig: value("--kubeconfig").map(Into::into),
+        }
+    }
+
     pub async fn connect(&self, deadline: Option<Duration>) -> Result<Api> {
         let source = Source { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
         let next_step = "Check --kubeconfig, --context and KUBECONFIG.";
         Api::connect(source, deadline).await.map_err(|error| anyhow!("No cluster is configured: {error}. {next_step}"))
     }
+}
+
+/// Only the API server's word counts, so a user who may not ask is told nothing.
+pub async fn is_missing(api: &Api, namespace: &str) -> bool {
+    matches!(api.bytes(Call::get(format!("{NAMESPACES}/{namespace}")).accept(METADATA)).await, Err(ApiError::Gone(_)))
 }
 
 pub struct Session {
@@ -66,6 +96,24 @@ impl Session {
     /// For commands that are about the whole cluster unless `-n` is given.
     pub fn named_namespace(&self) -> Option<&str> {
         self.namespace().filter(|_| self.is_namespace_named)
+    }
+
+    /// A list in a namespace that does not exist is merely empty, which would read as an answer.
+    pub async fn require_namespace(&self) -> Result<()> {
+        if let Some(namespace) = self.namespace()
+            && is_missing(&self.api, namespace).await
+        {
+            bail!("Namespace {namespace} does not exist. Check -n, or run `kubectl get namespaces`.");
+        }
+        Ok(())
+    }
+
+    /// Says that an answer is empty, as in "No runs found", and why if the user may see that.
+    pub async fn tell_none(&self, what: &str) {
+        let installation = Installation::find(&self.api, None).await.ok().flatten();
+        let why = installation.zip(self.namespace()).and_then(|(it, name)| installation::exclusion(&it.settings, name));
+        let why = why.map(|why| format!(" podledger does not track it: {why}.")).unwrap_or_default();
+        output::tell(&format!("{what} in {}.{why}", self.place()));
     }
 
     pub fn unknown_run(&self, run: &str) -> anyhow::Error {

@@ -12,16 +12,21 @@ use super::{
     series::{Series, path},
     store,
 };
-use crate::cluster::{Api, ApiError, Call};
+use crate::{
+    cluster::{Api, ApiError, Call},
+    engine::RunResult,
+};
 
 const PARALLEL_READS: usize = 4;
 const PAGES_PER_LIST: usize = 50;
 /// The first release put this on a page with a record of another run than the page's own.
 const STRAYS_LABEL: &str = "podledger.io/strays";
 
-/// What a read could not show.
+/// What a read found beside the records, and what it could not show.
 #[derive(Debug, Default)]
 pub struct Gaps {
+    /// How runs ended, each with its namespace, in the order of each series.
+    pub results: Vec<(String, RunResult)>,
     /// The records that were spoilt by hand, and where the first one is.
     pub spoilt_count: usize,
     pub first_spoilt: Option<String>,
@@ -33,6 +38,19 @@ impl Gaps {
     pub fn partial(&self) -> impl Iterator<Item = &Series> {
         let has_holes = |numbers: &BTreeSet<u32>| numbers.last().is_some_and(|last| *last as usize >= numbers.len());
         self.pages_read.iter().filter(move |(_, numbers)| has_holes(numbers)).map(|(series, _)| series)
+    }
+
+    /// Whether this run lacks some of its earlier pages.
+    pub fn is_partial(&self, namespace: &str, run: &str) -> bool {
+        let stem = Series::stem_of(run);
+        self.partial().any(|series| series.namespace == namespace && series.stem == stem)
+    }
+
+    /// Forgets the missing pages of all runs but these, each given as its namespace and name.
+    pub fn keep_runs<'a>(&mut self, runs: impl Iterator<Item = (&'a str, &'a str)>) {
+        let kept: BTreeSet<_> =
+            runs.map(|(namespace, run)| Series { namespace: namespace.into(), stem: Series::stem_of(run) }).collect();
+        self.pages_read.retain(|series, _| kept.contains(series));
     }
 
     fn read_page(&mut self, text: &[u8], visit: &mut impl FnMut(Record)) {
@@ -47,6 +65,7 @@ impl Gaps {
                 if let Some((series, number)) = Series::of_page_named(namespace, name) {
                     self.pages_read.entry(series).or_default().insert(number);
                 }
+                self.results.extend(page.results().map(|result| (namespace.clone(), result)));
                 let place = format!("{namespace}/{name}");
                 page.into_records().for_each(|record| record.map_or_else(|error| note(&place, error), &mut *visit));
             }
@@ -94,6 +113,17 @@ pub async fn series(api: &Api, series: &Series, mut visit: impl FnMut(Record)) -
     gaps.read_series(api, series, &store::heads_of(api, series).await?, &mut visit).await.map(|()| gaps)
 }
 
+/// Reads one page, which is enough to tell what a series is about.
+pub async fn sample(
+    api: &Api,
+    series: &Series,
+    page: PageHead,
+    mut visit: impl FnMut(Record),
+) -> Result<Gaps, ApiError> {
+    let mut gaps = Gaps::default();
+    gaps.read_pages(api, series, &[page], &mut visit).await.map(|()| gaps)
+}
+
 /// Visits the records of one run, at a cost that does not depend on other runs.
 pub async fn run(
     api: &Api,
@@ -121,6 +151,7 @@ pub async fn run(
         gaps.read_pages(api, series, pages, &mut visit).await?;
         gaps.pages_read.remove(series);
     }
+    gaps.results.retain(|(_, result)| result.run.to_lowercase() == run);
     Ok(gaps)
 }
 

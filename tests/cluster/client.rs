@@ -92,7 +92,7 @@ fn a_viewer_gets_answers_in_every_format_and_pods_text_stays_text() {
     assert!(!indexes("--since 25s --outcome failed").contains(&7));
     let failed = ask("outcomes --outcome failed -o json").json();
     assert!(failed[1]["message"] == HOSTILE && text(&failed[0]["message"]).len() <= 1024);
-    assert_eq!(failed[0].as_object().unwrap().len(), 22);
+    assert_eq!(failed[0].as_object().unwrap().len(), 35);
 
     let is_inert = |shown: &str| !shown.contains(|it: char| (it.is_control() && it != '\n') || it == '\u{202e}');
     for command in [
@@ -100,6 +100,10 @@ fn a_viewer_gets_answers_in_every_format_and_pods_text_stays_text() {
         "outcomes -o wide",
         "outcomes -o csv",
         "outcomes -o json",
+        "outcomes -o yaml",
+        "outcomes a8m2 --latest -o name",
+        "status a8m2 -o yaml",
+        "explain a8m2-n2-0-7 -o yaml",
         "status a8m2",
         "status a8m2 -o json",
         "explain a8m2-n2-0-7",
@@ -124,7 +128,8 @@ fn a_viewer_gets_answers_in_every_format_and_pods_text_stays_text() {
     assert!(summary["steps"][0]["lostSeconds"].as_u64() >= Some(60) && summary["steps"][0]["slowest"][0]["index"] == 2);
     let shown = ask("status a8m2").success();
     assert!(
-        shown.starts_with("First failure: a8m2-n2-0-7")
+        shown.starts_with("Run a8m2 of ingest-wf in team: Running\n")
+            && shown.contains("First failure: a8m2-n2-0-7")
             && shown.contains("...F.h.FF. hr")
             && shown.lines().all(|line| line.len() <= 80),
         "{shown}"
@@ -132,8 +137,14 @@ fn a_viewer_gets_answers_in_every_format_and_pods_text_stays_text() {
     let recent = ask("status -o json").json();
     assert_fields(
         items(&recent).iter().find(|line| line["run"] == "a8m2").unwrap(),
-        &json!({"succeeded": 6, "failed": 3, "preempted": 1, "live": 3}),
+        &json!({"result": "Running", "succeeded": 6, "failed": 3, "preempted": 0, "live": 3}),
     );
+    // The lost subtask has a live retry, which has no record yet.
+    for run in ["a8m2 -o indexes", "--run a8m2 -o indexes"] {
+        assert_eq!(ask(&format!("outcomes {run} --latest --outcome failed,preempted")).success(), "3\n7\n8\n");
+    }
+    assert_eq!(indexes("--latest --outcome failed,preempted"), [3, 7, 8]);
+    assert_eq!(serde_saphyr::from_str::<Value>(&ask("outcomes --outcome failed -o yaml").success()).unwrap(), failed);
     assert_eq!(ask("status").success().lines().count(), 3);
 
     let plugin = bed.sandbox.directory.join("kubectl-podledger");
@@ -155,7 +166,7 @@ fn a_viewer_gets_answers_in_every_format_and_pods_text_stays_text() {
 }
 
 #[track_caller]
-fn assert_sentence(output: Output, cause: &str) {
+pub fn assert_sentence(output: Output, cause: &str) {
     let complaint = output.failure();
     assert!(complaint.lines().count() == 1 && complaint.contains(cause) && complaint.contains(". "), "{complaint}");
 }
@@ -168,7 +179,7 @@ fn a_missing_crd_or_cluster_gets_one_sentence_and_a_next_step() {
         bed.write_kubeconfig(name, &format!("https://{address}"), &json!({"token": "x"})).display().to_string()
     };
     let wrong_token = bed.write_kubeconfig("wrong", &bed.api.url, &json!({"token": "wrong"}));
-    for command in ["outcomes", "status", "status run", "explain pod"] {
+    for command in ["outcomes", "status", "status run", "report", "explain pod"] {
         assert_sentence(bed.podledger(command), "CRD is not installed");
     }
     for (flags, cause) in [

@@ -19,6 +19,7 @@ mod logs;
 mod outages;
 mod propeller;
 mod pruning;
+mod questions;
 mod releasing;
 mod replicas;
 mod restore;

@@ -13,7 +13,7 @@ use serde::Serialize;
 use self::waiting::Waiting;
 use super::{
     installation, live,
-    output::{self, Format, field, program},
+    output::{Format, field, program},
     session::Session,
 };
 use crate::{
@@ -57,10 +57,7 @@ struct Explanation {
 
 pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<()> {
     let explanation = explain(session, &options.pod).await?;
-    match options.output {
-        Format::Json => output::print_json(out, &explanation),
-        Format::Text => print(out, &explanation, session.api.now()),
-    }
+    options.output.print(out, &explanation, |out| print(out, &explanation, session.api.now()))
 }
 
 async fn explain(session: &Session, name: &str) -> Result<Explanation> {

@@ -1,91 +1,117 @@
 //! `podledger status`: one run summed up, or a line for each recent run.
 
+mod failures;
 mod map;
+mod previous;
 mod recent;
 mod render;
+mod step;
 mod summary;
+mod watch;
 
-use std::{collections::HashSet, io::Write};
+use std::{io::Write, process::ExitCode};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
+use jiff::SignedDuration;
 
-use self::summary::{Attempt, State, Summary};
+use self::{recent::Line, summary::Summary};
 use super::{
-    installation, live,
-    outcomes::trimmed,
-    output::{self, Format},
+    filter::trimmed,
+    installation,
+    output::{self, Format, ListFormat, cell},
+    runs::{self, Found},
     session::Session,
 };
-use crate::{
-    ledger::{keep_earliest, read},
-    outcome::{Ending, Outcome},
-};
+use crate::{settings::Settings, values::duration};
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Options {
-    /// The run; without one, recent runs are listed
+    /// The run, or a workflow whose runs to list; without either, recent runs are listed
     #[arg(value_parser = trimmed)]
     run: Option<String>,
+    /// Which of the runs of one name [default: the newest]
+    #[arg(long, value_parser = runs::uid_prefix, value_name = "PREFIX", requires = "run")]
+    uid: Option<String>,
+    /// List only the runs of these workflows, cron jobs or deployments
+    #[arg(long, value_delimiter = ',', value_parser = trimmed, conflicts_with = "run")]
+    workflow: Vec<String>,
+    /// List only the runs that were active within this time, such as 90m or 2d
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    since: Option<SignedDuration>,
     /// How many recent runs to list
     #[arg(long, default_value_t = 20, value_name = "COUNT")]
     limit: usize,
+    /// Keep showing changes, until the run has ended
+    #[arg(short, long)]
+    watch: bool,
+    /// Exit 1 if the run failed or was aborted
+    #[arg(long, requires = "run")]
+    exit_status: bool,
     /// The format
-    #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
-    output: Format,
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t = ListFormat::Table)]
+    output: ListFormat,
+    /// Leave out the line of column names
+    #[arg(long)]
+    no_headers: bool,
 }
 
-pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<()> {
-    let Some(run) = &options.run else { return recent::run(session, options.limit, options.output, out).await };
-    let (attempts, gaps) = attempts(session, run).await?;
-    output::warn_of(&gaps);
-    let summary = Summary { partial: gaps.partial().next().is_some(), ..Summary::of(&attempts) };
-    match options.output {
-        Format::Json => output::print_json(out, &summary),
-        Format::Text => Ok(render::summary(out, &summary, session.api.now())?),
-    }
+enum Answer {
+    One(Box<Found>),
+    /// Newest first.
+    List(Vec<Line>),
 }
 
-/// Every pod of the run, recorded or live. There is at least one.
-async fn attempts(session: &Session, run: &str) -> Result<(Vec<Attempt>, read::Gaps)> {
-    let (api, namespace) = (&session.api, session.namespace());
-    let settings = installation::settings(api).await?;
-    // Pods first: one that leaves meanwhile has its record by the time that the ledger is read.
-    let mut pods = live::of_run(api, namespace, run, true, &settings).await?;
-    let mut attempts = Vec::new();
-    let recorded =
-        |record: crate::ledger::Record| attempts.push(Attempt { state: State::Ended(record.outcome), record });
-    let gaps = read::run(api, namespace, run, recorded).await?;
-    keep_earliest(&mut attempts, |attempt| attempt.record.origin());
-    if pods.is_empty() && attempts.first().is_none_or(|first| first.record.run.as_deref() != Some(run)) {
-        pods = live::of_run(api, namespace, run, false, &settings).await?;
-    }
-
-    let recorded: HashSet<_> = attempts.iter().map(|attempt| attempt.record.pod_uid()).collect();
-    pods.retain(|pod| !recorded.contains(&pod.reference.uid));
-    live::look_up(api, &mut pods).await;
-    let now = api.now();
-    attempts.extend(pods.iter().map(|pod| {
-        let ending = pod.ending_so_far(now);
-        let state = match &ending {
-            None => State::Running,
-            Some(ending)
-                if ending.outcome == Outcome::Succeeded && !pod.verdict.is_done() && pod.recorded.is_none() =>
-            {
-                State::Held
-            }
-            Some(ending) => State::Ended(ending.outcome),
+impl Answer {
+    async fn get(session: &Session, settings: &Settings, options: &Options) -> Result<Self> {
+        let Some(name) = &options.run else {
+            return Ok(Self::List(
+                recent::lines(session, settings, options, &options.workflow).await?.unwrap_or_default(),
+            ));
         };
-        Attempt { state, record: pod.record(&ending.unwrap_or_else(Ending::default), true, now) }
-    }));
-
-    let Some(first) = attempts.first() else { return Err(session.unknown_run(run)) };
-    if let Some(other) = attempts.iter().find(|other| other.record.namespace != first.record.namespace) {
-        bail!(
-            "Run \"{run}\" exists in both {} and {}. Choose one with -n.",
-            first.record.namespace,
-            other.record.namespace
-        );
+        if let Some(found) = runs::find(session, settings, name, options.uid.as_deref()).await? {
+            return Ok(Self::One(found.into()));
+        }
+        let lines = recent::lines(session, settings, options, std::slice::from_ref(name)).await?;
+        lines.filter(|_| options.uid.is_none()).map(Self::List).ok_or_else(|| session.unknown_run(name))
     }
-    Ok((attempts, gaps))
+
+    /// A workflow goes by its newest run.
+    fn has_failed(&self) -> bool {
+        match self {
+            Self::One(found) => found.run.has_failed(),
+            Self::List(lines) => lines.first().is_some_and(|line| line.has_failed),
+        }
+    }
+
+    async fn print(
+        &self,
+        session: &Session,
+        options: &Options,
+        with_previous: bool,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        let found = match self {
+            Self::One(found) => found,
+            Self::List(lines) => return recent::print(session, options, lines, out).await,
+        };
+        output::warn_of(&found.gaps);
+        if options.output == ListFormat::Name {
+            return Ok(writeln!(out, "{}", cell(found.run.name.as_ref()))?);
+        }
+        let previous_run = if with_previous { previous::find(&session.api, found).await } else { None };
+        let now = session.api.now();
+        let summary = Summary { previous_run, ..Summary::of(found, now) };
+        Format::from(options.output).print(out, &summary, |out| Ok(render::summary(out, &summary, now)?))
+    }
+}
+
+pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<ExitCode> {
+    let settings = installation::settings(&session.api).await?;
+    let mut answer = Answer::get(session, &settings, options).await?;
+    if options.watch {
+        answer = watch::until_over(session, &settings, options, answer, out).await?;
+    }
+    answer.print(session, options, true, out).await?;
+    Ok(if options.exit_status && answer.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

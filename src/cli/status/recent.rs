@@ -1,119 +1,177 @@
-//! A line for each recent run. Only the runs that are shown are read.
+//! A line for each recent run. Unless a workflow is asked for, only the runs that are shown are read.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashSet},
-    io::Write,
-};
+use std::{cmp::Reverse, collections::BTreeSet, io::Write};
 
 use anyhow::Result;
-use jiff::Timestamp;
+use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
+use super::{Options, step::Counts};
 use crate::{
     cli::{
-        live,
-        output::{self, Format, cell, span},
+        filter::is_among,
+        output::{self, Format, ListFormat, cell, span},
+        runs::{self, Attempt, Run},
         session::Session,
+        table::{self, ALWAYS, Look, Table},
     },
-    cluster::{api::METADATA_LIST, list},
-    ledger::{Series, keep_earliest, prune, read, store},
-    names::label,
-    outcome::Counts,
-    pod::wire,
+    engine::{Family, RunState},
+    ledger::{prune, read, store},
+    outcome,
+    pod::Uid,
     settings::Settings,
-    text,
 };
 
-#[derive(Default, Serialize)]
+const PARALLEL_READS: usize = 8;
+
+#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Line {
+pub struct Line {
     namespace: String,
-    run: Option<String>,
+    pub run: Option<String>,
+    uid: Option<Uid>,
+    engine: Family,
     workflow: Option<String>,
-    /// Of pods, so a retried index counts more than once.
+    pub result: Option<RunState>,
+    /// Of subtasks, each by its last attempt.
     #[serde(flatten)]
-    counts: Counts,
+    counts: outcome::Counts,
     live: usize,
+    started_at: Option<Timestamp>,
+    finished_at: Option<Timestamp>,
     last_active_at: Timestamp,
+    #[serde(skip)]
+    duration: Option<SignedDuration>,
+    #[serde(skip)]
+    pub has_failed: bool,
 }
 
 impl Line {
-    fn cells(&self, now: Timestamp) -> Vec<String> {
-        let Counts { succeeded, failed, preempted, aborted } = self.counts;
-        let names = [Some(&self.namespace), self.run.as_ref(), self.workflow.as_ref()].map(cell);
-        let numbers = [succeeded, failed, preempted, aborted, self.live].map(|number| number.to_string());
-        [&names[..], &numbers, &[span(now.duration_since(self.last_active_at))]].concat()
+    fn of(run: &Run<()>, now: Timestamp) -> Self {
+        let Counts { ended, running, held } = Counts::of(&run.subtasks());
+        Self {
+            namespace: run.namespace.clone(),
+            run: run.name.clone(),
+            uid: run.uid,
+            engine: run.engine,
+            workflow: run.workflow().map(Into::into),
+            result: run.result(),
+            counts: ended,
+            live: running + held,
+            started_at: run.started_at(),
+            finished_at: run.finished_at(),
+            last_active_at: run.last_active_at(),
+            duration: run.duration(now),
+            has_failed: run.has_failed(),
+        }
+    }
+
+    pub fn numbers(&self) -> [usize; 5] {
+        let outcome::Counts { succeeded, failed, preempted, aborted } = self.counts;
+        [succeeded, failed, preempted, aborted, self.live]
     }
 }
 
-pub async fn run(session: &Session, limit: usize, format: Format, out: &mut dyn Write) -> Result<()> {
+type Column = table::Column<fn(&Line, Timestamp) -> String>;
+
+const NAMESPACE: [Column; 1] = [Column { title: "NAMESPACE", need: ALWAYS, cell: |it, _| cell(Some(&it.namespace)) }];
+const TABLE: [Column; 9] = [
+    Column { title: "RUN", need: ALWAYS, cell: |it, _| cell(it.run.as_ref()) },
+    Column { title: "WORKFLOW", need: 3, cell: |it, _| cell(it.workflow.as_ref()) },
+    Column {
+        title: "RESULT",
+        need: ALWAYS,
+        cell: |it, _| it.result.map_or_else(|| output::UNKNOWN.into(), output::styled_result),
+    },
+    Column { title: "SUCCEEDED", need: 5, cell: |it, _| it.counts.succeeded.to_string() },
+    Column { title: "FAILED", need: 6, cell: |it, _| it.counts.failed.to_string() },
+    Column { title: "PREEMPTED", need: 2, cell: |it, _| it.counts.preempted.to_string() },
+    Column { title: "ABORTED", need: 1, cell: |it, _| it.counts.aborted.to_string() },
+    Column { title: "LIVE", need: 4, cell: |it, _| it.live.to_string() },
+    Column { title: "AGE", need: 7, cell: |it, now| cell(it.started_at.map(|start| span(now.duration_since(start)))) },
+];
+const WIDE: [Column; 2] = [
+    Column { title: "DURATION", need: ALWAYS, cell: |it, _| cell(it.duration.map(span)) },
+    Column { title: "UID", need: ALWAYS, cell: |it, _| cell(it.uid) },
+];
+
+/// The live runs and at least the `limit` latest of the others, or all runs without a limit.
+async fn read_runs(session: &Session, settings: &Settings, limit: Option<usize>) -> Result<(Vec<Run<()>>, read::Gaps)> {
     let (api, namespace) = (&session.api, session.namespace());
-    let mut lines = BTreeMap::<(String, Option<String>), Line>::new();
-    let mut note = |namespace: &str, run: Option<&str>, at: Timestamp, change: &dyn Fn(&mut Line)| {
-        let (namespace, run) = (namespace.to_owned(), run.map(str::to_owned));
-        let line =
-            lines.entry((namespace.clone(), run.clone())).or_insert_with(|| Line { namespace, run, ..Line::default() });
-        line.last_active_at = line.last_active_at.max(at);
-        change(line);
+    let pods = runs::unreleased_pods(session, settings).await?;
+    let mut attempts = Vec::new();
+    let mut visit = |record| attempts.push(Attempt::recorded(record, drop));
+    let gaps = if let Some(limit) = limit {
+        let live: BTreeSet<_> = pods.iter().map(|pod| &pod.series).collect();
+        let mut heads: Vec<_> = store::heads(api, namespace, "").await?.into_iter().collect();
+        // Times are in whole seconds, and within one the resource version tells the order.
+        heads.sort_by_cached_key(|(_, pages)| {
+            Reverse((prune::last_written(pages), pages.iter().map(|it| it.version).max()))
+        });
+        let mut gaps = read::Gaps::default();
+        for (_, (series, pages)) in
+            heads.iter().enumerate().filter(|(rank, (it, _))| *rank < limit || live.contains(it))
+        {
+            gaps.read_series(api, series, pages, &mut visit).await?;
+        }
+        gaps
+    } else {
+        read::all(api, namespace, visit).await?
     };
+    attempts.extend(pods.iter().map(|pod| Attempt::live(pod, api.now(), drop)));
+    Ok((runs::group(attempts, &gaps.results), gaps))
+}
 
-    let mut runs: Vec<_> = store::heads(api, namespace, "").await?.into_iter().collect();
-    // Where an engine puts a workflow's name does not depend on any setting.
-    let engines = Settings::parse([""; 0])?.engines;
-    let unreleased = live::list(namespace, &format!("{},!{}", label::ENGINE, label::OUTCOME)).accept(METADATA_LIST);
-    let mut live_series = HashSet::new();
-    list::for_each(api, unreleased, |wire::Object { metadata: meta }| {
-        let (namespace, run, created_at) = (
-            wire::lossy(&meta.namespace),
-            meta.label(label::RUN),
-            wire::timestamp(meta.creation_timestamp).unwrap_or_default(),
-        );
-        live_series.insert(Series::of_pod(&namespace, run, created_at));
-        note(&namespace, run, created_at, &|line| {
-            line.live += 1;
-            line.workflow = line
-                .workflow
-                .take()
-                .or_else(|| engines.all().iter().find_map(|it| it.workflow_name(&meta)).map(Into::into));
-        });
-    })
-    .await?;
-    runs.sort_by_cached_key(|(_, pages)| Reverse(prune::last_written(pages)));
-    let (mut gaps, mut records) = (read::Gaps::default(), Vec::new());
-    for (_, (series, pages)) in
-        runs.iter().enumerate().filter(|(rank, (series, _))| *rank < limit || live_series.contains(series))
-    {
-        gaps.read_series(api, series, pages, &mut |record| {
-            let [run, workflow] = [&record.run, &record.workflow].map(|name| name.as_ref().and_then(text::shared));
-            records.push((record.origin(), &series.namespace, run, workflow, record.outcome));
-        })
-        .await?;
+/// Newest first, or `None` if these workflows have no run at all.
+pub async fn lines(
+    session: &Session,
+    settings: &Settings,
+    options: &Options,
+    workflows: &[String],
+) -> Result<Option<Vec<Line>>> {
+    let (api, limit) = (&session.api, workflows.is_empty().then_some(options.limit));
+    let (mut runs, mut gaps) = read_runs(session, settings, limit).await?;
+    runs.retain(|run| is_among(workflows, run.workflow()));
+    if runs.is_empty() {
+        return Ok(None);
     }
+    let now = api.now();
+    let is_recent = |run: &Run<()>| options.since.is_none_or(|since| now.duration_since(run.last_active_at()) <= since);
+    runs.retain(|run| run.result() == Some(RunState::Running) || is_recent(run));
+    runs.sort_by_cached_key(|run| {
+        Reverse((run.result() == Some(RunState::Running), run.last_active_at(), run.order()))
+    });
+    runs.truncate(options.limit);
+    gaps.keep_runs(runs.iter().filter_map(|run| Some((run.namespace.as_str(), run.name.as_deref()?))));
     output::warn_of(&gaps);
-    keep_earliest(&mut records, |(origin, ..)| *origin);
-    for (origin, namespace, run, workflow, outcome) in records {
-        note(namespace, run.as_deref(), origin.recorded_at, &|line| {
-            line.counts.add(outcome);
-            line.workflow = line.workflow.take().or_else(|| workflow.as_deref().map(Into::into));
-        });
-    }
 
-    let mut lines: Vec<_> = lines.into_values().collect();
-    lines.sort_by_key(|line| Reverse(line.last_active_at));
-    lines.truncate(limit);
-    if format == Format::Json {
-        return output::print_json(out, &lines);
-    }
-    if lines.is_empty() {
-        output::tell(&format!("No runs found in {}.", session.place()));
+    // A run between two pods is still running, which only its owner can tell.
+    let ask_owner = async |run: &mut Run<()>| {
+        let owner = runs::owner_of(api, run.engine, &run.namespace, run.name.as_deref().unwrap_or_default()).await;
+        run.word = owner.ok().flatten().filter(|owner| run.uid.is_none_or(|uid| uid == owner.uid));
+    };
+    stream::iter(runs.iter_mut().filter(|run| run.awaits_owner())).for_each_concurrent(PARALLEL_READS, ask_owner).await;
+    runs.sort_by_cached_key(|run| Reverse((run.started_at(), run.order())));
+    Ok(Some(runs.iter().map(|run| Line::of(run, now)).collect()))
+}
+
+pub async fn print(session: &Session, options: &Options, lines: &[Line], out: &mut dyn Write) -> Result<()> {
+    let format = Format::from(options.output);
+    if lines.is_empty() && format == Format::Text {
+        session.tell_none("No runs found").await;
         return Ok(());
     }
-    let titles = ["NAMESPACE", "RUN", "WORKFLOW", "SUCCEEDED", "FAILED", "PREEMPTED", "ABORTED", "LIVE", "AGE"]
-        .map(String::from);
-    let mut table = output::table(out);
-    for row in [titles.to_vec()].into_iter().chain(lines.iter().map(|line| line.cells(api.now()))) {
-        writeln!(table, "{}", row[namespace.is_some().into()..].join("\t"))?;
-    }
-    Ok(table.flush()?)
+    format.print(out, &lines, |out| {
+        if options.output == ListFormat::Name {
+            let mut seen = BTreeSet::new();
+            let mut names = lines.iter().flat_map(|line| &line.run).filter(|name| seen.insert(*name));
+            return Ok(names.try_for_each(|name| writeln!(out, "{}", cell(Some(name))))?);
+        }
+        let look = Look { has_headers: !options.no_headers, is_wide: options.output == ListFormat::Wide };
+        let parts = [(&NAMESPACE[..], session.namespace().is_none()), (&TABLE, true), (&WIDE, look.is_wide)];
+        let columns: Vec<_> = parts.iter().filter(|(_, is_shown)| *is_shown).flat_map(|(part, _)| *part).collect();
+        let cells = |line| columns.iter().map(|column| (column.cell)(line, session.api.now())).collect();
+        Ok(Table::new(&columns, look).print(out, &lines.iter().map(cells).collect::<Vec<_>>())?)
+    })
 }
