@@ -4,7 +4,8 @@
 use anyhow::Result;
 
 use crate::{
-    cluster::{Api, Call, api::METADATA_LIST, list},
+    cluster::{Api, Call, api::METADATA_LIST, list, served},
+    ledger::crd,
     pod::wire,
     settings::Settings,
 };
@@ -62,4 +63,10 @@ pub fn exclusion(settings: &Settings, namespace: &str) -> Option<String> {
     } else {
         Some(format!("{namespace} is not in trackNamespaces ({})", settings.track_namespaces.join(", ")))
     }
+}
+
+/// Anyone may ask this, whereas a role that has never heard of ledgers is refused them before they are missed.
+pub async fn lacks_crd(api: &Api) -> bool {
+    let group = Call::get(format!("/apis/{}", crd::GROUP));
+    matches!(served(api.bytes(group).await), Ok(None))
 }

@@ -104,7 +104,12 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
         Command::Version(options) => version::run(&target, &options, &mut out).await.map(|()| ExitCode::SUCCESS)?,
         Command::Client(client) => {
             let session = Session::open(&target).await?;
-            client.run(&session, &mut out).await.map_err(|error| failure::explain(error, &session.api))?
+            match client.run(&session, &mut out).await {
+                Err(error) if failure::denial(&error).is_some() && installation::lacks_crd(&session.api).await => {
+                    anyhow::bail!(failure::NO_CRD)
+                }
+                result => result.map_err(|error| failure::explain(error, &session.api))?,
+            }
         }
     };
     out.flush()?;

@@ -35,7 +35,7 @@ async fn server_image(target: &Target) -> Result<Option<String>> {
     match Installation::find(&api, None).await {
         Ok(Some(installation)) => Ok(installation.image),
         Ok(None) => anyhow::bail!("podledger is not installed in this cluster."),
-        Err(error) if failure::is_forbidden(&error) => {
+        Err(error) if failure::denial(&error).is_some() => {
             anyhow::bail!("Only those who may list ClusterRoles can see it.")
         }
         Err(error) => Err(failure::explain(error, &api)),

@@ -6,12 +6,14 @@ use jiff::Timestamp;
 use k8s_openapi::{List, api::core::v1::Event};
 use serde::Serialize;
 
+use super::scope::{Scope, Sight};
 use crate::{
-    cli::output::{field, moment, program},
+    cli::output::{field, moment, paragraph, program},
     cluster::{Api, Call, collection},
-    engine::{Engines, Profile, Verdict},
+    engine::{self, Profile},
     lifecycle::{Lookup, Phase, Policy, Tracked},
     names::{FINALIZER, PATCH_REFUSED, RECORD_REFUSED},
+    outcome::Verdict,
     pod::{PodView, node::NodeState, wire},
     settings::Settings,
 };
@@ -42,8 +44,13 @@ struct Fix {
     command: String,
 }
 
-fn owner_of(finalizer: &str, engines: &Engines) -> String {
-    match engines.all().iter().map(|engine| engine.profile()).find(|engine| engine.finalizers.contains(&finalizer)) {
+fn owner_of(finalizer: &str, pod: &wire::Pod) -> String {
+    // Engines can share a finalizer's name, so the pod's own comes first.
+    match [engine::identify(pod).engine]
+        .into_iter()
+        .chain(engine::profiles())
+        .find(|engine| engine.finalizers.contains(&finalizer))
+    {
         Some(engine) => engine.controller.into(),
         None if finalizer == FINALIZER => "podledger".into(),
         None if finalizer == "batch.kubernetes.io/job-tracking" => "the Job controller".into(),
@@ -54,12 +61,15 @@ fn owner_of(finalizer: &str, engines: &Engines) -> String {
     }
 }
 
-fn describe(phase: &Phase, Profile { family, controller, controller_in_short, .. }: &Profile) -> String {
+fn describe(phase: &Phase, pod: &Tracked) -> String {
+    let Profile { family, controller, controller_in_short, .. } = pod.identity.engine;
+    let owner = pod.owner().map(|owner| format!("{} {}", owner.kind.kind, owner.name)).unwrap_or_default();
     match phase {
         Phase::Running => "waits for the pod's work to end.".into(),
         Phase::Adopting => "has yet to adopt this pod, which missed the webhook.".into(),
         Phase::Stopping { .. } => "waits for the kubelet to report how the pod ended.".into(),
-        Phase::Held { .. } => format!("waits for {controller} to save the pod's result."),
+        Phase::Held { .. } => format!("waits for {controller} to save the pod's result in {owner}."),
+        Phase::AwaitingReason { .. } => format!("waits a few seconds for {owner} to say why the pod ended."),
         Phase::Reading(_) | Phase::Recording(_) => {
             "has yet to record this pod, which takes a second when all is well.".into()
         }
@@ -77,8 +87,8 @@ fn describe(phase: &Phase, Profile { family, controller, controller_in_short, ..
 /// That this user cannot read the owner does not mean that the janitor cannot. It most likely waits for the engine.
 fn likely_phase(pod: &Tracked, settings: &Settings, now: Timestamp) -> Phase {
     match Phase::of(pod, Policy::Wait, settings, now) {
-        Phase::Reading(Lookup::Owner) if pod.recorded.is_some() => Phase::LeftToEngine,
-        Phase::Reading(Lookup::Owner) if pod.hold_cap(settings).is_none_or(|cap| now < cap) => {
+        Phase::Reading(Lookup::Owner) if pod.is_released() => Phase::LeftToEngine,
+        Phase::Reading(Lookup::Owner) if pod.is_needed() && pod.hold_cap(settings).is_none_or(|cap| now < cap) => {
             Phase::Held { until: pod.hold_cap(settings) }
         }
         phase => phase,
@@ -87,7 +97,7 @@ fn likely_phase(pod: &Tracked, settings: &Settings, now: Timestamp) -> Phase {
 
 fn unchecked(pod: &Tracked) -> Vec<String> {
     let node = (pod.node == NodeState::Unreadable).then_some("node");
-    let owner = pod.identity.engine.owner.filter(|_| pod.verdict == Verdict::Unreadable).map(|owner| owner.kind);
+    let owner = pod.identity.engine.owner.filter(|_| pod.word.verdict == Verdict::Unreadable).map(|owner| owner.kind);
     node.into_iter().chain(owner).map(|what| format!("its {what}")).collect()
 }
 
@@ -101,17 +111,25 @@ async fn last_refusal(api: &Api, meta: &wire::Meta) -> Option<String> {
 }
 
 impl Waiting {
-    pub async fn of(api: &Api, pod: &wire::Pod, tracked: Option<&Tracked>, settings: &Settings) -> Self {
+    pub async fn of(api: &Api, pod: &wire::Pod, tracked: Option<&Tracked>, scope: &Scope) -> Self {
         let (meta, view, now) = (&pod.metadata, PodView::of(pod), api.now());
-        let phase = tracked.map(|pod| likely_phase(pod, settings, now));
-        let holder = |name: &str| Holder { name: name.into(), owner: owner_of(name, &settings.engines) };
+        let untracked = scope.why_untracked(pod, tracked.is_some());
+        let phase = tracked.filter(|_| untracked.is_none()).map(|pod| likely_phase(pod, &scope.settings, now));
+        let holder = |name: &str| Holder { name: name.into(), owner: owner_of(name, pod) };
         let finalizers: Vec<_> = meta.finalizers.iter().map(|name| holder(&wire::lossy(name))).collect();
 
         let target = format!("{} -n {}", wire::lossy(&meta.name), wire::lossy(&meta.namespace));
         let mut fixes = Vec::new();
         let mut fix = |purpose: &str, command| fixes.push(Fix { purpose: purpose.into(), command });
+        let mut podledger =
+            phase.as_ref().zip(tracked).map(|(phase, pod)| describe(phase, pod)).or(untracked).unwrap_or_default();
         if matches!(phase, Some(Phase::Adopting | Phase::Reading(_) | Phase::Recording(_) | Phase::Releasing(_))) {
-            fix("To find out what holds podledger up", format!("{} doctor", program()));
+            // Whoever cannot see the installation cannot run doctor either.
+            if scope.sight == Sight::Seen {
+                fix("To find out what holds podledger up", format!("{} doctor", program()));
+            } else {
+                podledger.push_str(" If this lasts, tell a cluster administrator.");
+            }
         }
         for Holder { name, owner } in finalizers.iter().filter(|_| view.deletion.is_some()) {
             if name == FINALIZER {
@@ -132,12 +150,11 @@ impl Waiting {
         Self {
             phase: view.status.phase.map(Into::into),
             deleted_at: view.deletion.map(crate::pod::Deletion::requested_at),
-            podledger: phase.as_ref().zip(tracked).map_or_else(
-                || "does not track this pod and does not keep it.".into(),
-                |(phase, pod)| describe(phase, pod.identity.engine),
-            ),
+            podledger,
             until: match phase {
-                Some(Phase::Stopping { until } | Phase::Held { until: Some(until) }) => Some(until),
+                Some(
+                    Phase::Stopping { until } | Phase::AwaitingReason { until } | Phase::Held { until: Some(until) },
+                ) => Some(until),
                 _ => None,
             },
             last_refusal: last_refusal(api, meta).await,
@@ -161,6 +178,12 @@ impl Waiting {
         if !self.unchecked.is_empty() {
             field(out, "", "Not checked", &format!("{}, which you cannot read", self.unchecked.join(" and ")))?;
         }
-        self.fixes.iter().try_for_each(|Fix { purpose, command }| writeln!(out, "\n{purpose}:\n  {command}"))
+        for Fix { purpose, command } in &self.fixes {
+            writeln!(out)?;
+            paragraph(out, "", "", &format!("{purpose}:"))?;
+            // A command stays on one line, so that it can be copied.
+            writeln!(out, "  {command}")?;
+        }
+        Ok(())
     }
 }

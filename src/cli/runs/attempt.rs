@@ -7,7 +7,7 @@ use crate::{
     ledger::{Origin, Record},
     lifecycle::Tracked,
     outcome::Outcome,
-    pod::{Uid, status::OOM_KILLED},
+    pod::{Uid, exit::OOM_KILLED},
     text::{self, Shared},
 };
 
@@ -100,15 +100,18 @@ impl<T> Attempt<T> {
         let ending = pod.ending_so_far(now);
         let state = match ending.as_ref().map(|ending| ending.outcome) {
             None => State::Running,
-            Some(Outcome::Succeeded) if pod.owner().is_some() && !pod.verdict.is_done() && pod.recorded.is_none() => {
-                State::Held
-            }
+            Some(Outcome::Succeeded) if pod.is_needed() && pod.recorded.is_none() => State::Held,
             Some(outcome) => State::Ended(outcome),
         };
         let record = pod.record(&ending.unwrap_or_default(), true, now);
         let began_at = record.started_at.unwrap_or(pod.created_at);
-        let mut attempt =
-            Self { began_at, noted_at: pod.created_at, state, is_recorded: false, ..Self::recorded(record, keep) };
+        let mut attempt = Self {
+            began_at,
+            noted_at: pod.created_at,
+            state,
+            is_recorded: false,
+            ..Self::recorded(record, keep)
+        };
         if attempt.tie == Tie::Unrecorded {
             attempt.tie = Tie::Name;
         }

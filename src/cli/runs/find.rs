@@ -1,5 +1,7 @@
 //! Finds the run that a name stands for.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
 
 use super::{Attempt, Run, group};
@@ -10,7 +12,7 @@ use crate::{
         session::Session,
     },
     cluster::{Api, ApiError},
-    engine::{Family, RunResult},
+    engine::{self, Family, RunResult},
     ledger::{Record, read},
     lifecycle::Tracked,
     names::label,
@@ -37,10 +39,7 @@ pub fn uid_prefix(text: &str) -> Result<String, &'static str> {
 
 /// What the object that has a run's name now says of it.
 pub async fn owner_of(api: &Api, engine: Family, namespace: &str, run: &str) -> Result<Option<RunResult>, ApiError> {
-    // The name goes into a URL, and a pod's author may have chosen it.
-    let Ok(name) = crate::values::object_name(run) else { return Ok(None) };
-    let _ = (api, engine, namespace, name);
-    Ok(None) // STUB
+    engine::read_run(api, engine, namespace, &run.to_lowercase()).await
 }
 
 /// The pods that may have no record yet. They are listed before the ledger is read: one that leaves meanwhile has its
@@ -100,7 +99,7 @@ async fn attempts(session: &Session, settings: &Settings, name: &str) -> Result<
     if (pods.is_empty() && attempts.is_empty()) || !attempts.iter().all(is_spelt_right) {
         pods = live::of_run(api, namespace, name, false, settings).await?;
     }
-    let recorded: std::collections::HashSet<_> = attempts.iter().map(|it| it.detail.pod_uid()).collect();
+    let recorded: HashSet<_> = attempts.iter().map(|it| it.detail.pod_uid()).collect();
     pods.retain(|pod| !recorded.contains(&pod.reference.uid));
     live::look_up(api, &mut pods).await;
     let now = api.now();
@@ -119,7 +118,7 @@ pub async fn find(session: &Session, settings: &Settings, name: &str, uid: Optio
         bail!("Run \"{name}\" exists in both {namespace} and {other}. Choose one with -n.");
     }
 
-    let mut engines = settings.engines.all().map(|engine| engine.profile().family).to_vec();
+    let mut engines = engine::profiles().map(|profile| profile.family).collect::<Vec<_>>();
     engines.dedup();
     let (mut present, mut unreadable) = (Vec::new(), Vec::new());
     for engine in engines {

@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use crate::{
     cli::runs::{Attempt, State, Subtask},
     ledger::Record,
-    outcome::Outcome,
+    outcome::{Outcome, reason},
 };
 
 /// The reasons of pods that were stopped because their run had already come to its end.
-const AFTERMATH: [&str; 3] = ["SiblingFailed", "RunAborted", "RunEnded"];
+const AFTERMATH: [&str; 3] = [reason::SIBLING_FAILED, reason::RUN_ABORTED, reason::RUN_ENDED];
 
 type Subtasks<'a> = [Subtask<'a, Record>];
 

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     cli::{
+        explain::size,
         output::{self, LABEL_WIDTH, cell, count, field, moment, paragraph, span, styled_result},
         runs::State,
     },
@@ -160,14 +161,6 @@ pub fn counts(Counts { ended, running, held }: &Counts) -> Vec<String> {
     counts.iter().filter(|(number, _)| *number > 0).map(|(number, state)| format!("{number} {state}")).collect()
 }
 
-/// As a manifest would have it.
-fn quantity(bytes: u64) -> String {
-    let units =
-        [("Ti", 1 << 40), ("Gi", 1 << 30), ("G", 1_000_000_000), ("Mi", 1 << 20), ("M", 1_000_000), ("Ki", 1 << 10)];
-    let exact = units.iter().find(|(_, size)| bytes >= *size && bytes.is_multiple_of(*size));
-    exact.map_or_else(|| format!("{bytes} bytes"), |(unit, size)| format!("{}{unit}", bytes / size))
-}
-
 fn step(out: &mut dyn Write, step: &Step) -> io::Result<()> {
     let title = step.name.as_ref().map_or_else(|| "All".into(), |name| format!("Step {}", cell(Some(name))));
     let task = step.task.as_ref().filter(|_| step.task != step.name).map(|task| format!(" ({})", cell(Some(task))));
@@ -195,7 +188,7 @@ fn step(out: &mut dyn Write, step: &Step) -> io::Result<()> {
         |tallies: &[Tally]| tallies.iter().map(|Tally { name, pods }| format!("{name} ({pods})")).collect::<Vec<_>>();
     list(out, "Causes", tallies(&step.causes), ", ")?;
     let oom_kills = step.oom_kills.iter().map(|OomKills { limit, pods }| match limit {
-        Some(bytes) => format!("{pods} at a limit of {}", quantity(*bytes)),
+        Some(bytes) => format!("{pods} at a limit of {}", size(*bytes)),
         None => format!("{pods} with no limit known"),
     });
     list(out, "OOM kills", oom_kills, ", ")?;
@@ -223,17 +216,4 @@ fn times(out: &mut dyn Write, step: &Step) -> io::Result<()> {
         (ratio >= SLOW).then(|| format!("{name} {} ({ratio:.1}x)", time(slow.seconds)))
     });
     list(out, "Slowest", slowest, ", ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_limit_reads_as_it_was_written() {
-        assert_eq!(
-            [2 << 30, 1536 << 20, 4_000_000_000, 500_000_000, 7].map(quantity),
-            ["2Gi", "1536Mi", "4G", "500M", "7 bytes"]
-        );
-    }
 }
