@@ -83,6 +83,7 @@ pub struct Tracked {
     pub reference: PodRef,
     pub view: PodView,
     pub freshness: Freshness,
+    pub created_at: Timestamp,
     /// These two are fixed at first sight, so that a pod keeps its run whatever happens to its labels.
     pub identity: Identity,
     pub series: Series,
@@ -138,6 +139,7 @@ impl Tracked {
             ending: None,
             recorded: None,
             reference,
+            created_at,
             identity,
         };
         tracked.begin(meta, settings);
