@@ -12,11 +12,12 @@ use testbed::{
     flyte::{self, Kind, Run, Saved},
     in_parallel, merged,
     pod::{self, Pod},
-    values,
+    values, wait_until,
 };
 
 const NAMESPACE: &str = "ingest";
 const SUBTASKS: u32 = 200;
+const EXCEPTION: &str = "ValueError: shard 17 is empty";
 const FLYTES: &str = "flyte/array";
 
 /// `cargo run --example` builds no binary, so this asks for one in the same profile.
@@ -83,36 +84,80 @@ fn provoke(bed: &Bed, name: &str, is_protected: bool) -> Result<()> {
     Ok(())
 }
 
-fn run_map_task(bed: &Bed) {
-    let run = Run::start(&bed.api, NAMESPACE, "a8m2", Kind::Legacy);
-    pod::add_node(&bed.api, "spot-7");
-    let pods = in_parallel(0..SUBTASKS, |index| {
-        launch(&run, index, if (24..32).contains(&index) { "spot-7" } else { pod::NODE })
+fn add_machine(bed: &Bed, name: &str, instance_type: &str, zone: &str) {
+    pod::add_node(&bed.api, name);
+    let labels = json!({"node.kubernetes.io/instance-type": instance_type, "topology.kubernetes.io/zone": zone});
+    bed.api.merge(&format!("/api/v1/nodes/{name}"), &json!({"metadata": {"labels": labels}})).ok();
+}
+
+fn start_run(bed: &Bed, name: &str, minutes_ago: i64) -> Run {
+    let run = Run::start(&bed.api, NAMESPACE, name, Kind::ArrayNode);
+    let (labels, status) = (json!({"workflow-name": "ingest-wf"}), json!({"startedAt": pod::stamp(-60 * minutes_ago)}));
+    bed.api.merge(&run.path, &json!({"metadata": {"labels": labels}, "status": status})).ok();
+    run
+}
+
+/// A subtask with a GPU, which has run for half an hour.
+fn launch_subtask(run: &Run, index: u32) -> Pod {
+    let mut manifest = run.manifest(index, 0);
+    manifest["metadata"]["finalizers"] = json!(["flyte.org/finalizer-k8s"]);
+    manifest["spec"]["nodeName"] = json!(match index {
+        24..32 => "spot-7",
+        ..64 => "spot-3",
+        _ => "spot-4",
     });
+    manifest["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = json!("1");
+    let mut status = pod::running();
+    status["containerStatuses"][0]["state"]["running"]["startedAt"] = pod::stamp(-1800).into();
+    Pod::create(&run.api, NAMESPACE, &manifest).set_status(&status).clone()
+}
+
+fn exit(pod: &Pod, code: i32, reason: &str, seconds_ago: i64) {
+    let times = json!({"startedAt": pod::stamp(-1800), "finishedAt": pod::stamp(-seconds_ago)});
+    let mut status = pod::terminated(&merged(times, &json!({"exitCode": code, "reason": reason})));
+    status["containerStatuses"][0]["state"]["running"] = Value::Null;
+    pod.set_status(&status);
+}
+
+fn run_map_task(bed: &Bed) {
+    let [spot_3, spot_4] = [("g5.xlarge", "us-east-1a"), ("g6.xlarge", "us-east-1b")];
+    for (name, (instance_type, zone)) in [("spot-3", spot_3), ("spot-7", spot_3), ("spot-4", spot_4)] {
+        add_machine(bed, name, instance_type, zone);
+    }
+    let yesterdays = start_run(bed, "f3k9", 24 * 60);
+    yesterdays.set_status(&json!({"phase": 3, "stoppedAt": pod::stamp(-24 * 3600 + 14 * 60)}));
+
+    let run = start_run(bed, "a8m2", 31);
+    let pods = in_parallel(0..SUBTASKS, |index| launch_subtask(&run, index));
     let saved = in_parallel(pods.iter().zip(0_i64..), |(pod, index)| {
-        let (exit, saved) = match index {
-            17 => (
-                json!({"exitCode": 1, "reason": "Error", "message": "ValueError: shard 17 is empty", "finishedAt": pod::stamp(-40)}),
-                Saved::Failed,
-            ),
-            42 => (json!({"exitCode": 137, "reason": "OOMKilled"}), Saved::Failed),
+        // flytekit catches an exception, leaves it in a file for propeller, and exits 0.
+        let (code, reason, seconds_ago, saved) = match index {
+            17 => (0, "Completed", 1300, Saved::Failed),
+            42 => (137, "OOMKilled", 1250, Saved::Failed),
             24..32 | 160.. => return Saved::Running,
-            _ => (
-                json!({"exitCode": 0, "reason": "Completed", "startedAt": pod::stamp(if index == 99 { -400 } else { -50 - index % 20 })}),
-                Saved::Succeeded,
-            ),
+            99 => (0, "Completed", 30, Saved::Succeeded),
+            _ => (0, "Completed", 1200 - index % 20 * 5, Saved::Succeeded),
         };
-        pod.set_status(&pod::terminated(&exit));
+        exit(pod, code, reason, seconds_ago);
         saved
     });
-    run.save(&saved);
+    let error = json!({"message": format!("[17]: [1/1] currentAttempt done. Last Error: USER::{EXCEPTION}\n")});
+    let node = merged(flyte::node_status(run.kind, &saved), &json!({"arrayNodeStatus": {"executionError": error}}));
+    run.set_status(&json!({"nodeStatus": {flyte::STEP: node}}));
     bed.api.delete("/api/v1/nodes/spot-7").ok();
-    in_parallel(&pods[24..32], |pod| pod.delete().await_gone());
+    in_parallel(&pods[24..32], |pod| pod.delete());
+    bed.api.await_records(NAMESPACE, 160);
 
-    run.abort();
-    in_parallel(&pods[160..], |pod| pod.delete_within(30).set_status(&pod::exited(143)));
+    run.set_status(&json!({"phase": 4}));
+    in_parallel(&pods[160..], |pod| exit(pod.delete_within(30), 241, "Error", 0));
+    run.set_status(&json!({"phase": 5, "error": error, "stoppedAt": pod::stamp(0)}));
     in_parallel(pods.iter().filter(|pod| pod.exists()), Pod::delete);
     bed.api.await_no_pods(NAMESPACE);
+    for run in [yesterdays, run] {
+        run.abort();
+        let result = || bed.podledger(&format!("status {} -n {NAMESPACE} -o json", run.name)).stdout;
+        wait_until("the run's result is stored", || result().contains("\"result\":\""));
+    }
 }
 
 fn main() -> Result<()> {
@@ -129,9 +174,15 @@ fn main() -> Result<()> {
     println!("\nWith podledger:");
     provoke(&bed, "after", true)?;
 
-    println!("\nA map task of {SUBTASKS} subtasks: a failure, an OOM kill, a lost spot node, then an abort.");
+    println!("\nA map task of {SUBTASKS} subtasks: an exception that exits 0, an OOM kill and a lost spot node.");
     run_map_task(&bed);
-    for command in ["status a8m2", "outcomes --run a8m2 --outcome failed,preempted", "explain a8m2-n2-0-27"] {
+    for command in [
+        "status",
+        "status a8m2",
+        "explain a8m2-n2-0-n17-0",
+        "outcomes a8m2 --latest --outcome failed,preempted",
+        "report --by instance-type",
+    ] {
         println!(
             "\n$ podledger {command} -n {NAMESPACE}\n{}",
             bed.podledger(&format!("{command} -n {NAMESPACE}")).success().trim_end()

@@ -136,6 +136,14 @@ impl Row {
         self.preemption_rate = self.counts.preempted as f64 / self.pods as f64;
     }
 
+    /// Sums of fractions pick up noise in their last digits, which would show in JSON and break ties.
+    fn round(&mut self) {
+        let Self { cpu_hours, gpu_hours, lost_cpu_hours, lost_gpu_hours, preemption_rate, .. } = self;
+        for figure in [cpu_hours, gpu_hours, lost_cpu_hours, lost_gpu_hours, preemption_rate] {
+            *figure = (*figure * 1e6).round() / 1e6;
+        }
+    }
+
     /// The worst row has the greatest.
     fn badness(&self) -> impl PartialOrd {
         let others = self.evicted_for_pressure + self.preempted_by_scheduler;
@@ -198,6 +206,7 @@ async fn rows(session: &Session, options: &Options, now: Timestamp) -> Result<(V
         rows[share.row].add(&share, options.by);
     }
     rows.retain(|row| row.pods > 0);
+    rows.iter_mut().for_each(Row::round);
     rows.sort_by(|a, b| {
         b.badness().partial_cmp(&a.badness()).unwrap_or(std::cmp::Ordering::Equal).then(a.name.cmp(&b.name))
     });

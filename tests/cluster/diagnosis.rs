@@ -157,10 +157,6 @@ fn doctor_finds_each_fault_and_changes_nothing() {
     await_problem(&bed, "guard: Propeller runs as default:renamed");
     finish_and_delete(&start_pods(&bed, TEAM, "large", 100));
     await_problem(&bed, "ledger-size: ");
-    let _restore = forbid_ledger_writes(&bed);
-    await_problem(&bed, "rbac: Its account may not create podledgers");
-    server.process.stop();
-    await_problem(&bed, "leader: ");
 
     assert!(bed.podledger("doctor --only scope").success().contains("every namespace but kube-system and podledger"));
     bed.install(&json!({"trackNamespaces": ["team", "ingset"]}));
@@ -170,4 +166,9 @@ fn doctor_finds_each_fault_and_changes_nothing() {
     assert!(outside.code == Some(1) && failures.count() == 2, "{outside:?}");
     Pod::create(&bed.api, "default", &pod::opted_in("outside", "run"));
     assert!(bed.podledger("explain outside -n default").success().contains("default is not in trackNamespaces"));
+
+    let _restore = forbid_ledger_writes(&bed);
+    await_problem(&bed, "rbac: Its account may not create podledgers");
+    server.process.stop();
+    await_problem(&bed, "leader: ");
 }

@@ -177,7 +177,7 @@ fn a_report_blames_a_machine_only_for_its_own_losses(team: &Asker) {
         record("Preempted", "Evicted", &gpu),
         record("Preempted", "PreemptionByScheduler", &gpu),
         record("Failed", "OOMKilled", &cpu),
-        record("Aborted", "Deleted", &merged(cpu.clone(), &json!({"startedAt": null}))),
+        merged(record("Aborted", "Deleted", &cpu), &json!({"startedAt": null})),
         record("Preempted", "NodeLost", &merged(cpu, &json!({"finishedAt": pod::stamp(-72 * HOUR)}))),
     ];
     let shared = json!({"task": "train", "zone": "=a\u{202e}"});

@@ -105,13 +105,8 @@ impl<T> Attempt<T> {
         };
         let record = pod.record(&ending.unwrap_or_default(), true, now);
         let began_at = record.started_at.unwrap_or(pod.created_at);
-        let mut attempt = Self {
-            began_at,
-            noted_at: pod.created_at,
-            state,
-            is_recorded: false,
-            ..Self::recorded(record, keep)
-        };
+        let mut attempt =
+            Self { began_at, noted_at: pod.created_at, state, is_recorded: false, ..Self::recorded(record, keep) };
         if attempt.tie == Tie::Unrecorded {
             attempt.tie = Tie::Name;
         }
