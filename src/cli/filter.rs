@@ -51,10 +51,10 @@ pub fn is_among(wanted: &[String], value: Option<&str>) -> bool {
 }
 
 impl Filter {
+    /// By all but its workflow, which a record may not name by itself.
     pub fn selects(&self, record: &Record) -> bool {
         let has_index = |range: &RangeInclusive<u32>| record.index.is_some_and(|index| range.contains(&index));
-        is_among(&self.workflow, record.workflow.as_deref())
-            && is_among(&self.step, record.step.as_deref())
+        is_among(&self.step, record.step.as_deref())
             && is_among(&self.task, record.task.as_deref())
             && is_among(&self.reason, Some(&record.reason))
             && is_among(&self.node, record.node.as_deref())

@@ -79,7 +79,7 @@ enum Client {
 
 impl Client {
     async fn run(self, session: &Session, out: &mut dyn Write) -> Result<ExitCode> {
-        if matches!(self, Self::Outcomes(_) | Self::Status(_) | Self::Report(_)) {
+        if matches!(self, Self::Outcomes(_) | Self::Status(_) | Self::Report(_) | Self::Release(_)) {
             session.require_namespace().await?;
         }
         match self {

@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::{yaml, zone};
-use crate::{engine::RunState, ledger::read::Gaps, outcome::Outcome, text};
+use crate::{engine::RunState, ledger::read::Reading, outcome::Outcome, text};
 
 pub const UNKNOWN: &str = "-";
 pub const LABEL_WIDTH: usize = 15;
@@ -82,14 +82,14 @@ pub fn tell(line: &str) {
     let _ = writeln!(io::stderr(), "{}", text::inert(line));
 }
 
-pub fn warn_of(gaps: &Gaps) {
-    if let Some(first) = &gaps.first_spoilt {
+pub fn warn_of(reading: &Reading) {
+    if let Some(first) = &reading.first_spoilt {
         tell(&format!(
             "warning: left out {} that cannot be read, first in {first}",
-            count(gaps.spoilt_count, "record")
+            count(reading.spoilt_count, "record")
         ));
     }
-    let partial: Vec<_> = gaps.partial().map(|series| format!("{}/{}", series.namespace, series.stem)).collect();
+    let partial: Vec<_> = reading.partial().map(|series| format!("{}/{}", series.namespace, series.stem)).collect();
     if !partial.is_empty() {
         tell(&format!(
             "warning: {} partial, since some older records were pruned: {}",

@@ -1,6 +1,6 @@
 //! `podledger report`: what was used and what was lost, by machine or by work.
 
-use std::{collections::HashMap, io::Write};
+use std::{cmp::Ordering, collections::BTreeMap, io::Write};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
@@ -8,9 +8,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::{
-    filter::Filter,
+    filter::{Filter, is_among},
     output::{self, Format, ListFormat, cell, moment, span},
-    runs,
+    runs::{self, Ticket, Workflows},
     session::Session,
     table::{self, ALWAYS, Look, Table},
 };
@@ -18,6 +18,7 @@ use crate::{
     ledger::{Record, keep_earliest, read},
     outcome::{Counts, Loss, Outcome},
     pod::amount::Cores,
+    text::{self, Shared},
     values::duration,
 };
 
@@ -61,13 +62,13 @@ impl By {
         }
     }
 
-    fn name_of(self, record: Record) -> Option<String> {
+    fn name_of(self, record: &Record) -> Option<&String> {
         match self {
-            Self::InstanceType => record.instance_type,
-            Self::Zone => record.zone,
-            Self::Node => record.node,
-            Self::Task => record.task,
-            Self::Workflow => record.workflow,
+            Self::InstanceType => record.instance_type.as_ref(),
+            Self::Zone => record.zone.as_ref(),
+            Self::Node => record.node.as_ref(),
+            Self::Task => record.task.as_ref(),
+            Self::Workflow => None,
         }
     }
 
@@ -79,7 +80,8 @@ impl By {
 
 /// What one record adds to its row. Each is kept until all are read, since an earlier copy may yet replace it.
 struct Share {
-    row: usize,
+    name: Option<Shared>,
+    workflow: Ticket,
     outcome: Outcome,
     loss: Option<Loss>,
     is_oom_kill: bool,
@@ -88,10 +90,11 @@ struct Share {
 }
 
 impl Share {
-    fn of(record: &Record) -> Self {
+    fn of(record: &Record, by: By, workflow: Ticket) -> Self {
         let hours = record.duration().unwrap_or_default().as_secs_f64() / 3600.0;
         Self {
-            row: 0,
+            name: by.name_of(record).and_then(text::shared),
+            workflow,
             outcome: record.outcome,
             loss: record.loss(),
             is_oom_kill: runs::is_oom_kill(record),
@@ -187,29 +190,27 @@ const COLUMNS: [Column; 11] = [
 
 /// The rows, worst first, and when the oldest record's pod ended.
 async fn rows(session: &Session, options: &Options, now: Timestamp) -> Result<(Vec<Row>, Option<Timestamp>)> {
-    let (mut places, mut shares, mut oldest) = (HashMap::new(), Vec::new(), None::<Timestamp>);
-    let gaps = read::all(&session.api, session.namespace(), |record| {
+    let (mut workflows, mut shares, mut oldest) = (Workflows::default(), Vec::new(), None::<Timestamp>);
+    let reading = read::all(&session.api, session.namespace(), |record| {
         oldest = oldest.into_iter().chain([record.ended_at()]).min();
         let is_counted = now.duration_since(record.ended_at()) <= options.since && options.filter.selects(&record);
-        let (origin, share, next) = (record.origin(), Share::of(&record), places.len());
-        let row = is_counted.then(|| *places.entry(options.by.name_of(record)).or_insert(next));
-        shares.push((origin, row.map(|row| Share { row, ..share })));
+        let workflow = workflows.note(&record);
+        shares.push((record.origin(), is_counted.then(|| Share::of(&record, options.by, workflow))));
     })
     .await?;
-    output::warn_of(&gaps);
+    output::warn_of(&reading);
     keep_earliest(&mut shares, |(origin, _)| *origin);
-    let mut rows: Vec<_> = places.iter().map(|_| Row::default()).collect();
-    for (name, place) in places {
-        rows[place].name = name;
+    let (workflows, mut by_name) = (workflows.settle(&reading.results), BTreeMap::<_, Row>::new());
+    for share in shares.iter().filter_map(|(_, share)| share.as_ref()) {
+        let workflow = workflows.of(share.workflow);
+        if is_among(&options.filter.workflow, workflow) {
+            let name = if options.by == By::Workflow { workflow } else { share.name.as_deref() };
+            by_name.entry(name).or_default().add(share, options.by);
+        }
     }
-    for share in shares.into_iter().filter_map(|(_, share)| share) {
-        rows[share.row].add(&share, options.by);
-    }
-    rows.retain(|row| row.pods > 0);
+    let mut rows: Vec<_> = by_name.into_iter().map(|(name, row)| Row { name: name.map(Into::into), ..row }).collect();
     rows.iter_mut().for_each(Row::round);
-    rows.sort_by(|a, b| {
-        b.badness().partial_cmp(&a.badness()).unwrap_or(std::cmp::Ordering::Equal).then(a.name.cmp(&b.name))
-    });
+    rows.sort_by(|a, b| b.badness().partial_cmp(&a.badness()).unwrap_or(Ordering::Equal));
     Ok((rows, oldest))
 }
 

@@ -24,7 +24,7 @@ const STRAYS_LABEL: &str = "podledger.io/strays";
 
 /// What a read found beside the records, and what it could not show.
 #[derive(Debug, Default)]
-pub struct Gaps {
+pub struct Reading {
     /// How runs ended, each with its namespace, in the order of each series.
     pub results: Vec<(String, RunResult)>,
     /// The records that were spoilt by hand, and where the first one is.
@@ -33,7 +33,7 @@ pub struct Gaps {
     pages_read: BTreeMap<Series, BTreeSet<u32>>,
 }
 
-impl Gaps {
+impl Reading {
     /// The runs that lack some of their earlier pages.
     pub fn partial(&self) -> impl Iterator<Item = &Series> {
         let has_holes = |numbers: &BTreeSet<u32>| numbers.last().is_some_and(|last| *last as usize >= numbers.len());
@@ -108,9 +108,9 @@ impl Gaps {
     }
 }
 
-pub async fn series(api: &Api, series: &Series, mut visit: impl FnMut(Record)) -> Result<Gaps, ApiError> {
-    let mut gaps = Gaps::default();
-    gaps.read_series(api, series, &store::heads_of(api, series).await?, &mut visit).await.map(|()| gaps)
+pub async fn series(api: &Api, series: &Series, mut visit: impl FnMut(Record)) -> Result<Reading, ApiError> {
+    let mut reading = Reading::default();
+    reading.read_series(api, series, &store::heads_of(api, series).await?, &mut visit).await.map(|()| reading)
 }
 
 /// Reads one page, which is enough to tell what a series is about.
@@ -119,9 +119,9 @@ pub async fn sample(
     series: &Series,
     page: PageHead,
     mut visit: impl FnMut(Record),
-) -> Result<Gaps, ApiError> {
-    let mut gaps = Gaps::default();
-    gaps.read_pages(api, series, &[page], &mut visit).await.map(|()| gaps)
+) -> Result<Reading, ApiError> {
+    let mut reading = Reading::default();
+    reading.read_pages(api, series, &[page], &mut visit).await.map(|()| reading)
 }
 
 /// Visits the records of one run, at a cost that does not depend on other runs.
@@ -130,7 +130,7 @@ pub async fn run(
     namespace: Option<&str>,
     run: &str,
     mut visit: impl FnMut(Record),
-) -> Result<Gaps, ApiError> {
+) -> Result<Reading, ApiError> {
     let (stem, run) = (Series::stem_of(run), run.to_lowercase());
     let (mut listed, mut strays) =
         tokio::try_join!(store::heads_under(api, namespace, &stem), store::heads(api, namespace, STRAYS_LABEL))?;
@@ -138,25 +138,25 @@ pub async fn run(
     if let Some(namespace) = namespace {
         listed.entry(Series { namespace: namespace.into(), stem }).or_default();
     }
-    let mut gaps = Gaps::default();
+    let mut reading = Reading::default();
     let mut visit = |record: Record| {
         if record.run.as_ref().is_some_and(|own| own.to_lowercase() == run) {
             visit(record);
         }
     };
     for (series, pages) in &listed {
-        gaps.read_series(api, series, pages, &mut visit).await?;
+        reading.read_series(api, series, pages, &mut visit).await?;
     }
     for (series, pages) in &strays {
-        gaps.read_pages(api, series, pages, &mut visit).await?;
-        gaps.pages_read.remove(series);
+        reading.read_pages(api, series, pages, &mut visit).await?;
+        reading.pages_read.remove(series);
     }
-    gaps.results.retain(|(_, result)| result.run.to_lowercase() == run);
-    Ok(gaps)
+    reading.results.retain(|(_, result)| result.run.to_lowercase() == run);
+    Ok(reading)
 }
 
 /// Visits every record, in no useful order. The next pages are fetched while these are parsed.
-pub async fn all(api: &Api, namespace: Option<&str>, mut visit: impl FnMut(Record)) -> Result<Gaps, ApiError> {
+pub async fn all(api: &Api, namespace: Option<&str>, mut visit: impl FnMut(Record)) -> Result<Reading, ApiError> {
     #[derive(Deserialize)]
     struct List<'a> {
         metadata: ListMeta,
@@ -171,15 +171,15 @@ pub async fn all(api: &Api, namespace: Option<&str>, mut visit: impl FnMut(Recor
         let (api, path) = (api.clone(), format!("{}?limit={PAGES_PER_LIST}&continue={token}", path(namespace)));
         tokio::spawn(async move { api.bytes(Call::get(path)).await })
     };
-    let mut gaps = Gaps::default();
+    let mut reading = Reading::default();
     let mut next = Some(fetch(""));
     while let Some(reply) = next {
         let text = reply.await.map_err(ApiError::unreadable)??;
         let list: List = serde_json::from_slice(&text).map_err(ApiError::unreadable)?;
         next = list.metadata.r#continue.filter(|token| !token.is_empty()).map(|token| fetch(&token));
         for page in list.items {
-            gaps.read_page(page.get().as_bytes(), &mut visit);
+            reading.read_page(page.get().as_bytes(), &mut visit);
         }
     }
-    Ok(gaps)
+    Ok(reading)
 }

@@ -164,7 +164,7 @@ fn doctor_finds_each_fault_and_changes_nothing() {
     let outside = bed.podledger("doctor -n default --only scope,webhook");
     let failures = outside.stdout.lines().filter(|line| line.starts_with("FAIL") && line.contains("not tracked"));
     assert!(outside.code == Some(1) && failures.count() == 2, "{outside:?}");
-    Pod::create(&bed.api, "default", &pod::opted_in("outside", "run"));
+    Pod::create(&bed.api, "default", &pod::plain("outside"));
     assert!(bed.podledger("explain outside -n default").success().contains("default is not in trackNamespaces"));
 
     let _restore = forbid_ledger_writes(&bed);

@@ -10,7 +10,10 @@ use std::{
 use serde_json::{Value, json};
 use testbed::{
     Bed, Output,
-    flyte::{Kind, Run, Saved},
+    flyte::{
+        Kind, Run, Saved,
+        action::{self, Action},
+    },
     items, merged, output,
     pod::{self, Pod},
     text, values, wait_until,
@@ -278,9 +281,25 @@ fn end_job(team: &Asker, name: &str, result: &str) {
     team.bed.api.delete(&format!("{JOBS}/{name}?propagationPolicy=Background")).ok();
 }
 
+fn an_actions_pods_are_attempts_of_the_roots_workflow(team: &Asker) {
+    let root = Action::root(&team.bed.api, TEAM, "second", &json!({}));
+    let (driver, child) = (root.launch(0, &[]), root.child("a1", &json!({})));
+    let attempts = [0, 1, 2, 3].map(|attempt| child.launch(attempt, &[]).set_status(&pod::exited(1)).clone());
+    driver.set_status(&pod::exited(1));
+    let error = json!({"errorState": {"code": "USER", "message": "a1 failed"}});
+    child.set_status(&merged(action::status(&[("Failed", 0)]), &json!({"attempts": 4})));
+    root.set_status(&merged(action::status(&[("Executing", -60), ("Failed", 0)]), &error));
+    attempts.iter().chain([&driver]).for_each(|pod| pod.delete().await_gone());
+    wait_until("the result is stored", || team.json("status second")["result"] == "Failed");
+    team.reads("status second", &["a1 failed", "2 subtasks in 5 pods", "2 failed"], &[]);
+    assert_eq!(items(&team.json(&format!("outcomes --workflow {}", action::TASK))).len(), 5);
+    assert_eq!(team.json(&format!("report --by workflow --workflow {}", action::TASK))[0]["pods"], 5);
+}
+
 #[test]
 fn runs_that_the_janitor_recorded_are_told_apart_and_can_be_watched_to_their_end() {
     let bed = installed(&values());
+    action::install(&bed);
     let (_server, team) = (bed.serve(), Asker { bed: &bed, kubeconfig: viewer(&bed) });
     let run_job = |exits: &[i32], result| {
         let uid = start_job(&bed, "nightly-29000000");
@@ -302,12 +321,20 @@ fn runs_that_the_janitor_recorded_are_told_apart_and_can_be_watched_to_their_end
     let results: Vec<_> = items(&team.json("status nightly")).iter().map(|line| line["result"].clone()).collect();
     assert_eq!(results, ["Succeeded", "Failed"]);
 
+    an_actions_pods_are_attempts_of_the_roots_workflow(&team);
+
     // A viewer cannot read the workflow, so between its pods nothing tells that it still runs.
     let run = Run::start(&bed.api, TEAM, "flow", Kind::ArrayNode);
     let pod = run.launch(0, &json!({})).set_status(&pod::running()).clone();
     let mut watch = team.command("status flow --watch --exit-status").stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert!(lines.any(|line| line.ends_with("Running: 1 running")));
+    let labels = merged(
+        pod.get()["metadata"]["labels"].clone(),
+        &json!({"podledger.io/track": "true", "podledger.io/attempt": "9"}),
+    );
+    let copy = merged(run.manifest(0, 9), &json!({"metadata": {"labels": labels, "ownerReferences": null}}));
+    Pod::create(&bed.api, TEAM, &copy).set_status(&pod::exited(0)).delete().await_gone();
     run.save(&[Saved::Failed]);
     pod.set_status(&pod::exited(1)).delete().await_gone();
     assert!(lines.any(|line| line.ends_with("No result yet: 1 failed")));

@@ -130,7 +130,7 @@ async fn records_named(api: &Api, namespace: Option<&str>, name: &str) -> Result
     let runs = store::heads(api, namespace, "").await?;
     for (series, pages) in runs.iter().filter(|(series, _)| name.starts_with(&format!("{}-", series.stem))) {
         let mut keep = |record: Record| records.extend((record.pod == name).then_some(record));
-        read::Gaps::default().read_series(api, series, pages, &mut keep).await?;
+        read::Reading::default().read_series(api, series, pages, &mut keep).await?;
     }
     if records.is_empty() {
         read::all(api, namespace, |record| records.extend((record.pod == name).then_some(record))).await?;

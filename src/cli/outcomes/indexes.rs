@@ -25,7 +25,7 @@ pub fn print(out: &mut dyn Write, found: &Found, chosen: &[&Record], wanted_step
             "Run {run} is partial: some older records were pruned, so indexes may be missing. -o wide shows what is left."
         );
     }
-    if let Some(first) = &found.gaps.first_spoilt {
+    if let Some(first) = &found.reading.first_spoilt {
         bail!("Run {run} has records that cannot be read, so indexes may be missing. The first is in {first}");
     }
     let all = || found.run.attempts.iter().map(|it| &it.detail);

@@ -3,7 +3,7 @@
 mod indexes;
 mod sheet;
 
-use std::{collections::HashSet, io::Write};
+use std::io::Write;
 
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args, ValueEnum};
@@ -15,7 +15,7 @@ use super::{
     filter::{Filter, is_among},
     installation,
     output::{self, program},
-    runs::{self, Attempt, Found},
+    runs::{self, Attempt, Found, Workflows},
     session::Session,
 };
 use crate::{
@@ -68,7 +68,9 @@ impl Options {
     }
 
     fn records_of<'a>(&self, found: &'a Found, now: Timestamp) -> Vec<&'a Record> {
-        let attempts: Vec<_> = if self.latest {
+        let attempts: Vec<_> = if !is_among(&self.filter.workflow, found.run.workflow()) {
+            Vec::new()
+        } else if self.latest {
             found.run.subtasks().iter().map(|subtask| subtask.last).filter(|it| it.state.has_ended()).collect()
         } else {
             found.run.attempts.iter().filter(|it| it.is_recorded).collect()
@@ -85,15 +87,11 @@ async fn read_all(session: &Session, options: &Options, workflow: &[String], she
     } else {
         Vec::new()
     };
-    let mut has_records = false;
+    let mut workflows = Workflows::default();
     // A record that is not shown can still be a later attempt, or the earlier of a pod's two.
-    let mut add = |record: Record| {
-        let is_of_workflow = is_among(workflow, record.workflow.as_deref());
-        has_records |= is_of_workflow;
-        (is_of_workflow && options.selects(&record, now)).then(|| sheet.add(record))
-    };
+    let mut add = |record: Record| (workflows.note(&record), options.selects(&record, now).then(|| sheet.add(record)));
     let (mut attempts, mut origins) = (Vec::new(), Vec::new());
-    let gaps = read::all(api, session.namespace(), |record| {
+    let reading = read::all(api, session.namespace(), |record| {
         if options.latest {
             attempts.push(Attempt::recorded(record, &mut add));
         } else {
@@ -102,14 +100,18 @@ async fn read_all(session: &Session, options: &Options, workflow: &[String], she
     })
     .await?;
     attempts.extend(pods.iter().map(|pod| Attempt::live(pod, now, &mut add)));
-    output::warn_of(&gaps);
+    output::warn_of(&reading);
     keep_earliest(&mut origins, |(origin, _)| *origin);
-    let mut kept: HashSet<_> = origins.into_iter().filter_map(|(_, row)| row).collect();
-    for run in runs::group(attempts, &gaps.results) {
-        kept.extend(run.subtasks().iter().filter(|it| it.last.state.has_ended()).filter_map(|it| it.last.detail));
+    let mut rows: Vec<_> = origins.into_iter().map(|(_, row)| row).collect();
+    for run in runs::group(attempts, &reading.results) {
+        let lasts = run.subtasks().into_iter().map(|it| it.last);
+        rows.extend(lasts.map(|it| (it.detail.0, it.detail.1.filter(|_| it.state.has_ended()))));
     }
-    sheet.keep(&kept);
-    Ok(has_records)
+    let names = workflows.settle(&reading.results);
+    rows.retain(|(ticket, _)| is_among(workflow, names.of(*ticket)));
+    let wanted = rows.iter().filter(|(ticket, _)| is_among(&options.filter.workflow, names.of(*ticket)));
+    sheet.keep(&wanted.filter_map(|(_, row)| *row).collect());
+    Ok(!rows.is_empty())
 }
 
 pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<()> {
@@ -124,7 +126,7 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
         if options.output == Format::Indexes {
             return indexes::print(out, found, &records, &options.filter.step);
         }
-        output::warn_of(&found.gaps);
+        output::warn_of(&found.reading);
         found.tell_of_others();
         for record in records {
             sheet.add(record.clone());

@@ -26,7 +26,7 @@ pub struct Found {
     pub run: Run<Record>,
     /// The other runs of its name, newest first.
     pub others: Vec<Run<Record>>,
-    pub gaps: read::Gaps,
+    pub reading: read::Reading,
     /// The user may not read its owner, or the read failed.
     pub is_owner_unreadable: bool,
 }
@@ -68,7 +68,7 @@ impl Run<Record> {
 
 impl Found {
     pub fn is_partial(&self) -> bool {
-        self.run.name.as_ref().is_some_and(|name| self.gaps.is_partial(&self.run.namespace, name))
+        self.run.name.as_ref().is_some_and(|name| self.reading.is_partial(&self.run.namespace, name))
     }
 
     /// The start of a run's UID, or all of it where that would not tell the run from the rest.
@@ -89,12 +89,12 @@ impl Found {
 }
 
 /// Every pod of the runs of this name, recorded or live.
-async fn attempts(session: &Session, settings: &Settings, name: &str) -> Result<(Vec<Attempt<Record>>, read::Gaps)> {
+async fn attempts(session: &Session, settings: &Settings, name: &str) -> Result<(Vec<Attempt<Record>>, read::Reading)> {
     let (api, namespace) = (&session.api, session.namespace());
     // Pods first: one that leaves meanwhile has its record by the time that the ledger is read.
     let mut pods = live::of_run(api, namespace, name, true, settings).await?;
     let mut attempts = Vec::new();
-    let gaps = read::run(api, namespace, name, |record| attempts.push(Attempt::recorded(record, |it| it))).await?;
+    let reading = read::run(api, namespace, name, |record| attempts.push(Attempt::recorded(record, |it| it))).await?;
     let is_spelt_right = |attempt: &Attempt<Record>| attempt.detail.run.as_deref() == Some(name);
     if (pods.is_empty() && attempts.is_empty()) || !attempts.iter().all(is_spelt_right) {
         pods = live::of_run(api, namespace, name, false, settings).await?;
@@ -104,13 +104,13 @@ async fn attempts(session: &Session, settings: &Settings, name: &str) -> Result<
     live::look_up(api, &mut pods).await;
     let now = api.now();
     attempts.extend(pods.iter().map(|pod| Attempt::live(pod, now, |it| it)));
-    Ok((attempts, gaps))
+    Ok((attempts, reading))
 }
 
 /// The newest run of this name, or the one whose UID starts with `uid`.
 pub async fn find(session: &Session, settings: &Settings, name: &str, uid: Option<&str>) -> Result<Option<Found>> {
-    let (attempts, mut gaps) = attempts(session, settings, name).await?;
-    let mut results = std::mem::take(&mut gaps.results);
+    let (attempts, mut reading) = attempts(session, settings, name).await?;
+    let mut results = std::mem::take(&mut reading.results);
     let of_results = results.iter().map(|(namespace, _)| namespace);
     let mut namespaces = attempts.iter().map(|it| &it.detail.namespace).chain(of_results).map(String::as_str);
     let Some(namespace) = namespaces.next().or(session.namespace()).map(str::to_owned) else { return Ok(None) };
@@ -144,5 +144,5 @@ pub async fn find(session: &Session, settings: &Settings, name: &str, uid: Optio
             program()
         ),
     };
-    Ok(Some(Found { is_owner_unreadable: unreadable.contains(&run.engine), run, others, gaps }))
+    Ok(Some(Found { is_owner_unreadable: unreadable.contains(&run.engine), run, others, reading }))
 }

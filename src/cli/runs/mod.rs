@@ -6,10 +6,12 @@ mod find;
 pub mod fixtures;
 mod run;
 mod subtask;
+mod workflows;
 
 pub use self::{
     attempt::{Attempt, State, is_oom_kill},
     find::{Found, find, owner_of, uid_prefix, unreleased_pods},
     run::{Run, group},
     subtask::Subtask,
+    workflows::{Ticket, Workflows},
 };

@@ -95,7 +95,7 @@ impl Answer {
             Self::One(found) => found,
             Self::List(lines) => return recent::print(session, options, lines, out).await,
         };
-        output::warn_of(&found.gaps);
+        output::warn_of(&found.reading);
         if options.output == ListFormat::Name {
             return Ok(writeln!(out, "{}", cell(found.run.name.as_ref()))?);
         }

@@ -27,7 +27,8 @@ impl Search<'_> {
     fn is_before<T>(&self, run: &Run<T>) -> bool {
         let own = &self.own.run;
         let is_kin = (run.engine, run.workflow()) == (own.engine, own.workflow());
-        let times = run.started_at().zip(run.finished_at());
+        // A run whose owner has not spoken may still be going.
+        let times = run.started_at().zip(run.finished_at()).filter(|_| !run.awaits_owner());
         // Two runs can start within one second.
         is_kin
             && times.is_some_and(|(start, end)| {

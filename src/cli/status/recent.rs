@@ -97,30 +97,34 @@ const WIDE: [Column; 2] = [
 ];
 
 /// The live runs and at least the `limit` latest of the others, or all runs without a limit.
-async fn read_runs(session: &Session, settings: &Settings, limit: Option<usize>) -> Result<(Vec<Run<()>>, read::Gaps)> {
+async fn read_runs(
+    session: &Session,
+    settings: &Settings,
+    limit: Option<usize>,
+) -> Result<(Vec<Run<()>>, read::Reading)> {
     let (api, namespace) = (&session.api, session.namespace());
     let pods = runs::unreleased_pods(session, settings).await?;
     let mut attempts = Vec::new();
     let mut visit = |record| attempts.push(Attempt::recorded(record, drop));
-    let gaps = if let Some(limit) = limit {
+    let reading = if let Some(limit) = limit {
         let live: BTreeSet<_> = pods.iter().map(|pod| &pod.series).collect();
         let mut heads: Vec<_> = store::heads(api, namespace, "").await?.into_iter().collect();
         // Times are in whole seconds, and within one the resource version tells the order.
         heads.sort_by_cached_key(|(_, pages)| {
             Reverse((prune::last_written(pages), pages.iter().map(|it| it.version).max()))
         });
-        let mut gaps = read::Gaps::default();
+        let mut reading = read::Reading::default();
         for (_, (series, pages)) in
             heads.iter().enumerate().filter(|(rank, (it, _))| *rank < limit || live.contains(it))
         {
-            gaps.read_series(api, series, pages, &mut visit).await?;
+            reading.read_series(api, series, pages, &mut visit).await?;
         }
-        gaps
+        reading
     } else {
         read::all(api, namespace, visit).await?
     };
     attempts.extend(pods.iter().map(|pod| Attempt::live(pod, api.now(), drop)));
-    Ok((runs::group(attempts, &gaps.results), gaps))
+    Ok((runs::group(attempts, &reading.results), reading))
 }
 
 /// Newest first, or `None` if these workflows have no run at all.
@@ -131,7 +135,7 @@ pub async fn lines(
     workflows: &[String],
 ) -> Result<Option<Vec<Line>>> {
     let (api, limit) = (&session.api, workflows.is_empty().then_some(options.limit));
-    let (mut runs, mut gaps) = read_runs(session, settings, limit).await?;
+    let (mut runs, mut reading) = read_runs(session, settings, limit).await?;
     runs.retain(|run| is_among(workflows, run.workflow()));
     if runs.is_empty() {
         return Ok(None);
@@ -143,8 +147,8 @@ pub async fn lines(
         Reverse((run.result() == Some(RunState::Running), run.last_active_at(), run.order()))
     });
     runs.truncate(options.limit);
-    gaps.keep_runs(runs.iter().filter_map(|run| Some((run.namespace.as_str(), run.name.as_deref()?))));
-    output::warn_of(&gaps);
+    reading.keep_runs(runs.iter().filter_map(|run| Some((run.namespace.as_str(), run.name.as_deref()?))));
+    output::warn_of(&reading);
 
     // A run between two pods is still running, which only its owner can tell.
     let ask_owner = async |run: &mut Run<()>| {

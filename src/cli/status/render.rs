@@ -82,7 +82,8 @@ fn overlooked(out: &mut dyn Write, records: &[&Record]) -> io::Result<()> {
 
 fn head(out: &mut dyn Write, summary: &Summary, now: Timestamp) -> io::Result<()> {
     let workflow = summary.workflow.map(|name| format!(" of {}", cell(Some(name)))).unwrap_or_default();
-    let result = summary.result.map(|result| format!(": {}", styled_result(result))).unwrap_or_default();
+    let result = summary.result.map(styled_result).or(summary.awaits_owner.then(|| "no result recorded".into()));
+    let result = result.map(|result| format!(": {result}")).unwrap_or_default();
     let (run, namespace) = (style(cell(summary.run)).bold(), summary.namespace);
     paragraph(out, "", INDENT, &format!("Run {run}{workflow} in {namespace}{result}"))?;
     output::quote(out, summary.error.unwrap_or_default())?;

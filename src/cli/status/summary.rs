@@ -46,6 +46,9 @@ pub struct Summary<'a> {
     pub engine: Family,
     pub workflow: Option<&'a str>,
     pub result: Option<RunState>,
+    /// Whether it has the kind of owner that gives a result, and none is known.
+    #[serde(skip)]
+    pub awaits_owner: bool,
     pub error: Option<&'a str>,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
@@ -85,6 +88,7 @@ impl<'a> Summary<'a> {
             engine: run.engine,
             workflow: run.workflow(),
             result,
+            awaits_owner: run.awaits_owner(),
             error,
             started_at: run.started_at(),
             finished_at: run.finished_at(),
