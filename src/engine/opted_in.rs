@@ -1,6 +1,9 @@
 //! What a pod that has opted in says about itself through our labels.
 
-use super::seam::{Identity, Profile};
+use super::{
+    family::Family,
+    seam::{Identity, Profile},
+};
 use crate::{names::label, pod::wire, text};
 
 /// The pod's own wish, from `podledger.io/track`.
@@ -10,6 +13,11 @@ pub fn opted_in(meta: &wire::Meta) -> Option<bool> {
 
 pub fn wish(value: &str) -> Option<bool> {
     value.to_ascii_lowercase().parse().ok()
+}
+
+/// An orphaned pod has lost its owner reference, but not our labels. One that opts in has only copied them.
+pub fn is_orphan_of(family: Family, meta: &wire::Meta) -> bool {
+    meta.label(label::ENGINE) == Some(family.into()) && meta.controller().is_none() && opted_in(meta) != Some(true)
 }
 
 pub fn identify(engine: &'static Profile, meta: &wire::Meta) -> Identity {

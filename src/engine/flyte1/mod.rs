@@ -14,6 +14,7 @@ use jiff::SignedDuration;
 use self::task::{Kind, Task};
 use super::{
     family::Family,
+    opted_in::is_orphan_of,
     options::Options,
     seam::{Engine, Identity, OwnerKind, Profile, owner_name},
 };
@@ -130,12 +131,12 @@ fn read_name<'a>(pod: &'a wire::Pod, run: &'a str) -> naming::Reading<'a> {
     if index.is_some() { clues.read_indexed() } else { clues.read_plain() }
 }
 
-/// The run and its workflow's UID. An orphaned pod has lost its owner reference, but not our labels.
+/// The run and its workflow's UID.
 fn lineage(meta: &wire::Meta) -> Option<(Shared, Option<Shared>)> {
     if let Some(owner) = owner(meta) {
         return Some((text::shared(&owner.name)?, text::shared(&owner.uid)));
     }
-    let is_orphan = meta.label(label::ENGINE) == Some(Family::Flyte.into()) && meta.controller().is_none();
-    let (run, uid) = meta.label(label::RUN).zip(meta.label(label::OWNER_UID)).filter(|_| is_orphan)?;
+    let (run, uid) =
+        meta.label(label::RUN).zip(meta.label(label::OWNER_UID)).filter(|_| is_orphan_of(Family::Flyte, meta))?;
     Some((text::shared(run)?, text::shared(uid)))
 }

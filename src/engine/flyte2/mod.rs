@@ -6,6 +6,7 @@ use jiff::SignedDuration;
 
 use super::{
     family::Family,
+    opted_in::is_orphan_of,
     options::Options,
     seam::{Engine, Identity, OwnerKind, Profile, owner_name},
 };
@@ -44,9 +45,7 @@ impl Engine for Flyte2 {
 
     fn identify(&self, pod: &wire::Pod) -> Option<Identity> {
         let (meta, owner) = (&pod.metadata, owner(&pod.metadata));
-        // An orphaned pod has lost its owner reference, but not our labels.
-        let is_orphan = meta.label(label::ENGINE) == Some(Family::Flyte.into()) && meta.controller().is_none();
-        if owner.is_none() && !(is_orphan && meta.label(RUN).is_some()) {
+        if owner.is_none() && !(is_orphan_of(Family::Flyte, meta) && meta.label(RUN).is_some()) {
             return None;
         }
         let by_name = || wire::parse(str::from_utf8(&meta.name).ok()?.rsplit('-').next());
