@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use testbed::{
     Bed, Cluster,
     flyte::{self, Kind, Run, Saved},
-    in_parallel, merged,
+    in_parallel, items, merged,
     pod::{self, Pod},
     values, wait_until,
 };
@@ -153,11 +153,30 @@ fn run_map_task(bed: &Bed) {
     run.set_status(&json!({"phase": 5, "error": error, "stoppedAt": pod::stamp(0)}));
     in_parallel(pods.iter().filter(|pod| pod.exists()), Pod::delete);
     bed.api.await_no_pods(NAMESPACE);
-    for run in [yesterdays, run] {
+    for run in [yesterdays, run, run_again(bed)] {
         run.abort();
-        let result = || bed.podledger(&format!("status {} -n {NAMESPACE} -o json", run.name)).stdout;
-        wait_until("the run's result is stored", || result().contains("\"result\":\""));
+        wait_until("the run's result is stored", || {
+            let pages = bed.api.list(&format!("/apis/podledger.io/v1alpha1/namespaces/{NAMESPACE}/podledgers"));
+            pages.iter().flat_map(|page| items(&page["status"]["runs"])).any(|result| result["uid"] == run.uid)
+        });
     }
+}
+
+/// One subtask is evicted, handles SIGTERM and exits 0, which propeller counts as done.
+fn run_again(bed: &Bed) -> Run {
+    let run = start_run(bed, "c7x1", 1);
+    let pods = in_parallel(0..10, |index| launch(&run, index, "spot-3"));
+    let eviction = json!({"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI", "lastTransitionTime": pod::stamp(-9)});
+    let disrupted = json!({"conditions": [eviction]});
+    pods[4].set_status(&disrupted).delete_within(30);
+    let stopped = pod::terminated(&json!({"exitCode": 0, "reason": "Completed", "finishedAt": pod::stamp(0)}));
+    for (index, pod) in pods.iter().enumerate() {
+        pod.set_status(&if index == 4 { merged(stopped.clone(), &disrupted) } else { pod::exited(0) }).delete();
+    }
+    run.save(&[Saved::Succeeded; 10]);
+    run.set_status(&json!({"phase": 3, "stoppedAt": pod::stamp(0)}));
+    bed.api.await_no_pods(NAMESPACE);
+    run
 }
 
 fn main() -> Result<()> {
@@ -174,13 +193,16 @@ fn main() -> Result<()> {
     println!("\nWith podledger:");
     provoke(&bed, "after", true)?;
 
-    println!("\nA map task of {SUBTASKS} subtasks: an exception that exits 0, an OOM kill and a lost spot node.");
+    println!(
+        "\nA map task of {SUBTASKS} subtasks: an exception that exits 0, an OOM kill and a lost spot node. Then a second run."
+    );
     run_map_task(&bed);
     for command in [
         "status",
         "status a8m2",
         "explain a8m2-n2-0-n17-0",
-        "outcomes a8m2 --latest --outcome failed,preempted",
+        "outcomes a8m2 --latest --outcome failed",
+        "status c7x1",
         "report --by instance-type",
     ] {
         println!(

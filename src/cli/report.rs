@@ -176,16 +176,16 @@ type Column = table::Column<fn(&Row) -> String>;
 
 const COLUMNS: [Column; 11] = [
     Column { title: "PODS", need: 9, cell: |it| it.pods.to_string() },
-    Column { title: "PREEMPTED", need: 3, cell: |it| it.counts.preempted.to_string() },
+    Column { title: "PREEMPTED", need: 1, cell: |it| it.counts.preempted.to_string() },
     Column { title: "RATE", need: ALWAYS, cell: |it| format!("{}%", amount(it.preemption_rate * 100.0)) },
     Column { title: "", need: 8, cell: Row::bar },
     Column { title: "OOM", need: 7, cell: |it| it.oom_killed.to_string() },
-    Column { title: "CPU-H", need: 2, cell: |it| amount(it.cpu_hours) },
+    Column { title: "CPU-H", need: 5, cell: |it| amount(it.cpu_hours) },
     Column { title: "CPU-LOST", need: 11, cell: |it| amount(it.lost_cpu_hours) },
-    Column { title: "GPU-H", need: 1, cell: |it| amount(it.gpu_hours) },
+    Column { title: "GPU-H", need: 4, cell: |it| amount(it.gpu_hours) },
     Column { title: "GPU-LOST", need: 10, cell: |it| amount(it.lost_gpu_hours) },
-    Column { title: "PRESSURE", need: 5, cell: |it| it.evicted_for_pressure.to_string() },
-    Column { title: "SCHEDULER", need: 4, cell: |it| it.preempted_by_scheduler.to_string() },
+    Column { title: "PRESSURE", need: 3, cell: |it| it.evicted_for_pressure.to_string() },
+    Column { title: "SCHEDULER", need: 2, cell: |it| it.preempted_by_scheduler.to_string() },
 ];
 
 /// The rows, worst first, and when the oldest record's pod ended.
