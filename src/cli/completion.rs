@@ -1,6 +1,6 @@
 //! Completion for shells. The script calls the program back, which asks the cluster for the names.
 
-use std::{collections::BTreeSet, io::Write, time::Duration};
+use std::{collections::BTreeSet, io::Write, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::{Arg, Command};
@@ -35,7 +35,10 @@ enum Kind {
 pub fn print_script(shell: Shell, out: &mut dyn Write) -> Result<()> {
     let shells = Shells::builtins();
     let completer = shells.completer(&shell.to_string()).context("There is no completion for this shell.")?;
-    Ok(completer.write_registration(VARIABLE, "podledger", "podledger", "podledger", out)?)
+    // A program that was called by its path may not be in PATH.
+    let called_as = std::env::args_os().next().map(PathBuf::from).filter(|path| path.components().count() > 1);
+    let program = called_as.and_then(|path| std::path::absolute(path).ok()).unwrap_or_else(|| "podledger".into());
+    Ok(completer.write_registration(VARIABLE, "podledger", "podledger", &program.to_string_lossy(), out)?)
 }
 
 /// If it is the script that calls, answers it and exits.

@@ -46,7 +46,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
-    Client(Client),
+    Client(Box<Client>),
     /// Run the webhook and the janitor
     Serve(Box<Settings>),
     /// Print a completion script for a shell

@@ -1,5 +1,7 @@
 //! Records and results of runs that are all named `run`, for tests.
 
+#![cfg(test)]
+
 use jiff::Timestamp;
 
 use super::{Attempt, Run, group};

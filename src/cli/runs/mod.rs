@@ -2,7 +2,6 @@
 
 mod attempt;
 mod find;
-#[cfg(test)]
 pub mod fixtures;
 mod run;
 mod subtask;

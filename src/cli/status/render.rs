@@ -43,7 +43,7 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, now: Timestamp) -> io::Re
         (_, Some(record), _) => failure(out, "Ended by", record, summary.error, now)?,
         (Some(RunState::Succeeded), ..) | (.., None) => {}
         (.., Some(record)) if summary.first_standing_failure.is_none() => {
-            failure(out, "First failure", record, None, now)?
+            failure(out, "First failure", record, None, now)?;
         }
         (.., Some(record)) => failure(out, "First failure that no retry cured", record, None, now)?,
     }

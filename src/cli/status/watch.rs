@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::{Answer, Options, render, step::Counts};
 use crate::{
     cli::{
-        output::{self, Format, ListFormat, cell},
+        output::{self, Format, ListFormat},
         session::Session,
         zone,
     },
@@ -58,7 +58,7 @@ impl Answer {
                 format!("{state}: {}", if counts.is_empty() { "no pod yet" } else { &counts })
             }
             Self::List(lines) => {
-                lines.iter().map(|it| format!("{} {:?} {:?}", cell(it.run.as_ref()), it.result, it.numbers())).collect()
+                format!("{:?}", lines.iter().map(|it| (&it.run, it.result, it.numbers())).collect::<Vec<_>>())
             }
         }
     }
