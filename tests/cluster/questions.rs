@@ -318,6 +318,8 @@ fn runs_that_the_janitor_recorded_are_told_apart_and_can_be_watched_to_their_end
     team.reads("status nightly-29000000 --exit-status", &has, &["1 failed", "Warning"]);
     team.reads(&format!("status nightly-29000000 --uid {first}"), &["too many failures", "Ended by: try-0"], &[]);
     assert_eq!(items(&team.json(&format!("outcomes nightly-29000000 --uid {first}"))).len(), 1);
+    let counts = ["", "--run "].map(|flag| items(&team.json(&format!("outcomes {flag}nightly-29000000"))).len());
+    assert_eq!(counts, [2, 3]);
     let results: Vec<_> = items(&team.json("status nightly")).iter().map(|line| line["result"].clone()).collect();
     assert_eq!(results, ["Succeeded", "Failed"]);
 

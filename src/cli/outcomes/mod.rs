@@ -29,7 +29,7 @@ pub struct Options {
     /// Only this run, or the runs of this workflow
     #[arg(value_parser = trimmed)]
     run: Option<String>,
-    /// The same as RUN
+    /// Like RUN, but lists the records of every run of this name
     #[arg(long = "run", value_parser = trimmed, value_name = "RUN")]
     run_flag: Option<String>,
     /// Which of the runs of one name [default: the newest]
@@ -67,6 +67,11 @@ impl Options {
         self.filter.selects(record) && self.since.is_none_or(|since| now.duration_since(record.ended_at()) <= since)
     }
 
+    /// `--run` is a filter by name, unless something asks about one run.
+    fn spans_namesakes(&self) -> bool {
+        self.run_flag.is_some() && self.uid.is_none() && !self.latest && self.output != Format::Indexes
+    }
+
     fn records_of<'a>(&self, found: &'a Found, now: Timestamp) -> Vec<&'a Record> {
         let attempts: Vec<_> = if !is_among(&self.filter.workflow, found.run.workflow()) {
             Vec::new()
@@ -79,8 +84,16 @@ impl Options {
     }
 }
 
-/// Fills the sheet from every ledger, and says whether there was anything to choose from.
-async fn read_all(session: &Session, options: &Options, workflow: &[String], sheet: &mut Sheet) -> Result<bool> {
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    All,
+    /// Every run of this name.
+    Named(&'a str),
+    Workflow(&'a String),
+}
+
+/// Fills the sheet as records pass by, and says whether there was anything to choose from.
+async fn fill(session: &Session, options: &Options, source: Source<'_>, sheet: &mut Sheet) -> Result<bool> {
     let (api, now) = (&session.api, session.api.now());
     let pods = if options.latest {
         runs::unreleased_pods(session, &installation::settings(api).await?).await?
@@ -91,16 +104,18 @@ async fn read_all(session: &Session, options: &Options, workflow: &[String], she
     // A record that is not shown can still be a later attempt, or the earlier of a pod's two.
     let mut add = |record: Record| (workflows.note(&record), options.selects(&record, now).then(|| sheet.add(record)));
     let (mut attempts, mut origins) = (Vec::new(), Vec::new());
-    let reading = read::all(api, session.namespace(), |record| {
+    let visit = |record| {
         if options.latest {
             attempts.push(Attempt::recorded(record, &mut add));
         } else {
             origins.push((record.origin(), add(record)));
         }
-    })
-    .await?;
+    };
+    let reading = match source {
+        Source::Named(run) => read::run(api, session.namespace(), run, visit).await?,
+        Source::All | Source::Workflow(_) => read::all(api, session.namespace(), visit).await?,
+    };
     attempts.extend(pods.iter().map(|pod| Attempt::live(pod, now, &mut add)));
-    output::warn_of(&reading);
     keep_earliest(&mut origins, |(origin, _)| *origin);
     let mut rows: Vec<_> = origins.into_iter().map(|(_, row)| row).collect();
     for run in runs::group(attempts, &reading.results) {
@@ -108,41 +123,49 @@ async fn read_all(session: &Session, options: &Options, workflow: &[String], she
         rows.extend(lasts.map(|it| (it.detail.0, it.detail.1.filter(|_| it.state.has_ended()))));
     }
     let names = workflows.settle(&reading.results);
-    rows.retain(|(ticket, _)| is_among(workflow, names.of(*ticket)));
+    if let Source::Workflow(workflow) = source {
+        rows.retain(|(ticket, _)| is_among(std::slice::from_ref(workflow), names.of(*ticket)));
+    }
+    // Other runs' gaps say nothing of a name that was not found.
+    if !rows.is_empty() || matches!(source, Source::All) {
+        output::warn_of(&reading);
+    }
     let wanted = rows.iter().filter(|(ticket, _)| is_among(&options.filter.workflow, names.of(*ticket)));
     sheet.keep(&wanted.filter_map(|(_, row)| *row).collect());
     Ok(!rows.is_empty())
 }
 
 pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<()> {
-    let (api, now, name) = (&session.api, session.api.now(), options.run.as_ref().or(options.run_flag.as_ref()));
-    let found = match name {
-        Some(name) => runs::find(session, &installation::settings(api).await?, name, options.uid.as_deref()).await?,
-        None => None,
-    };
+    let (api, now) = (&session.api, session.api.now());
     let mut sheet = Sheet::new(options.output, session.namespace().is_none(), !options.no_headers, now);
-    let has_records = if let Some(found) = &found {
-        let records = options.records_of(found, now);
-        if options.output == Format::Indexes {
-            return indexes::print(out, found, &records, &options.filter.step);
+    let needs_run = || format!("-o indexes needs the name of one run. Run `{} status` to list them.", program());
+    let has_records = match options.run.as_ref().or(options.run_flag.as_ref()) {
+        None if options.output == Format::Indexes => bail!(needs_run()),
+        None => fill(session, options, Source::All, &mut sheet).await?,
+        Some(name) if options.spans_namesakes() && fill(session, options, Source::Named(name), &mut sheet).await? => {
+            true
         }
-        output::warn_of(&found.reading);
-        found.tell_of_others();
-        for record in records {
-            sheet.add(record.clone());
-        }
-        found.run.attempts.iter().any(|it| it.is_recorded)
-    } else {
-        let needs_run = || format!("-o indexes needs the name of one run. Run `{} status` to list them.", program());
-        if options.output == Format::Indexes && name.is_none() {
-            bail!(needs_run());
-        }
-        let has_records = read_all(session, options, name.cloned().as_slice(), &mut sheet).await?;
-        match name {
-            Some(name) if !has_records || options.uid.is_some() => return Err(session.unknown_run(name)),
-            Some(name) if options.output == Format::Indexes => bail!("{name} is a workflow, and {}", needs_run()),
-            _ => has_records,
-        }
+        Some(name) => match runs::find(session, &installation::settings(api).await?, name, options.uid.as_deref())
+            .await?
+        {
+            Some(found) => {
+                let records = options.records_of(&found, now);
+                if options.output == Format::Indexes {
+                    return indexes::print(out, &found, &records, &options.filter.step);
+                }
+                output::warn_of(&found.reading);
+                found.tell_of_others();
+                for record in records {
+                    sheet.add(record.clone());
+                }
+                found.run.attempts.iter().any(|it| it.is_recorded)
+            }
+            None if options.uid.is_some() || !fill(session, options, Source::Workflow(name), &mut sheet).await? => {
+                return Err(session.unknown_run(name));
+            }
+            None if options.output == Format::Indexes => bail!("{name} is a workflow, and {}", needs_run()),
+            None => true,
+        },
     };
     if sheet.is_empty() && matches!(options.output, Format::Table | Format::Wide | Format::Name) {
         session.tell_none(if has_records { "No records match" } else { "No records found" }).await;
