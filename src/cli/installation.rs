@@ -4,7 +4,8 @@
 use anyhow::Result;
 
 use crate::{
-    cluster::{Api, Call, api::METADATA_LIST, list},
+    cluster::{Api, Call, api::METADATA_LIST, list, served},
+    ledger::crd,
     pod::wire,
     settings::Settings,
 };
@@ -49,4 +50,23 @@ pub async fn settings(api: &Api) -> Result<Settings> {
 pub fn settings_of(installation: Option<&Installation>) -> Result<Settings> {
     // Messages may have been turned off, so none is stored on a guess.
     Ok(installation.map_or_else(|| Settings::parse(["--ledger-messages=false"]), |it| Ok(it.settings.clone()))?)
+}
+
+/// Why a namespace's pods are not tracked, if they are not.
+pub fn exclusion(settings: &Settings, namespace: &str) -> Option<String> {
+    if settings.covers(namespace) {
+        None
+    } else if namespace == settings.namespace {
+        Some(format!("{namespace} is podledger's own namespace, which is never tracked"))
+    } else if namespace == "kube-system" {
+        Some(format!("{namespace} is never tracked"))
+    } else {
+        Some(format!("{namespace} is not in trackNamespaces ({})", settings.track_namespaces.join(", ")))
+    }
+}
+
+/// Anyone may ask this, whereas a role that has never heard of ledgers is refused them before they are missed.
+pub async fn lacks_crd(api: &Api) -> bool {
+    let group = Call::get(format!("/apis/{}", crd::GROUP));
+    matches!(served(api.bytes(group).await), Ok(None))
 }

@@ -2,11 +2,12 @@
 
 mod finding;
 mod pods;
+mod scope;
 mod server;
 
 use std::{io::Write, process::ExitCode};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::{Args, ValueEnum};
 use console::style;
 use serde::Serialize;
@@ -36,6 +37,7 @@ pub struct Options {
 #[strum(serialize_all = "kebab-case")]
 enum Subject {
     Crd,
+    Scope,
     Engines,
     Webhook,
     Certificate,
@@ -60,7 +62,16 @@ struct Check {
 
 async fn examine(session: &Session, subjects: &[Subject]) -> Result<Vec<Check>> {
     let api = &session.api;
-    let installation = Installation::find(api, None).await?;
+    if session.named_namespace().is_some() {
+        session.require_namespace().await?;
+    }
+    let installation = Installation::find(api, None).await.map_err(|error| match failure::denial(&error) {
+        Some(denial) => anyhow!(
+            "doctor needs a cluster administrator's rights: {denial}. Ask one to run it; `{} explain POD` works without.",
+            output::program()
+        ),
+        None => error,
+    })?;
     let settings = &installation::settings_of(installation.as_ref())?;
     let survey = OnceCell::new();
     let survey = || survey.get_or_try_init(|| pods::Survey::take(api, session.named_namespace(), settings));
@@ -74,6 +85,7 @@ async fn examine(session: &Session, subjects: &[Subject]) -> Result<Vec<Check>> 
             (Subject::Webhook, None) => problem("podledger is not installed.", "Install its Helm chart."),
             (_, None) => return Ok(None),
             (Subject::Webhook, Some(installation)) => server::webhook(session, installation).await?,
+            (Subject::Scope, _) => scope::check(session, settings).await,
             (Subject::Certificate, _) => server::certificate(api, settings).await?,
             (Subject::Leader, _) => server::leader(api, settings).await?,
             (Subject::Rbac, Some(installation)) => server::rbac(api, installation).await?,
@@ -83,7 +95,9 @@ async fn examine(session: &Session, subjects: &[Subject]) -> Result<Vec<Check>> 
         }))
     };
     let unchecked = |error| {
-        problem(format!("Not checked. {:#}", failure::explain(error, api)), "Run doctor as a cluster administrator.")
+        let denial = failure::denial(&error).map(|denial| format!("Permission denied: {denial}."));
+        let why = denial.unwrap_or_else(|| format!("{:#}", failure::explain(error, api)));
+        problem(format!("Not checked. {why}"), "Run doctor as a cluster administrator.")
     };
     let mut checks = Vec::new();
     for &subject in subjects {
@@ -99,14 +113,16 @@ async fn examine(session: &Session, subjects: &[Subject]) -> Result<Vec<Check>> 
 pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<ExitCode> {
     let checks =
         examine(session, if options.only.is_empty() { Subject::value_variants() } else { &options.only }).await?;
-    if options.output == Format::Json {
-        output::print_json(out, &checks)?;
-    } else {
+    options.output.print(out, &checks, |out| {
+        let hang = " ".repeat(20);
         for Check { name, ok, finding } in &checks {
             let mark = if *ok { style("ok  ").green() } else { style("FAIL").red().bold() };
-            writeln!(out, "{mark}  {name:<13} {}", text::inert(&finding.found))?;
-            finding.fix.iter().try_for_each(|fix| writeln!(out, "{:20}Fix: {}", "", text::inert(fix)))?;
+            output::paragraph(out, &format!("{mark}  {name:<13} "), &hang, &text::inert(&finding.found))?;
+            if let Some(fix) = &finding.fix {
+                output::paragraph(out, &hang, &hang, &format!("Fix: {}", text::inert(fix)))?;
+            }
         }
-    }
+        Ok(())
+    })?;
     Ok(if checks.iter().all(|check| check.ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,6 +1,7 @@
 //! `podledger explain`: how a pod ended, or why it is still there.
 
 mod ending;
+mod scope;
 mod waiting;
 
 use std::io::Write;
@@ -10,10 +11,11 @@ use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use self::{ending::evidence, waiting::Waiting};
+pub use self::ending::size;
+use self::{ending::evidence, scope::Scope, waiting::Waiting};
 use super::{
-    installation, live,
-    output::{self, Format, field, program},
+    live,
+    output::{Format, field, moment, paragraph, program},
     session::Session,
 };
 use crate::{
@@ -57,10 +59,7 @@ struct Explanation {
 
 pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<()> {
     let explanation = explain(session, &options.pod).await?;
-    match options.output {
-        Format::Json => output::print_json(out, &explanation),
-        Format::Text => print(out, &explanation, session.api.now()),
-    }
+    options.output.print(out, &explanation, |out| print(out, &explanation, session.api.now()))
 }
 
 async fn explain(session: &Session, name: &str) -> Result<Explanation> {
@@ -72,8 +71,8 @@ async fn explain(session: &Session, name: &str) -> Result<Explanation> {
     if pods.len() > 1 {
         bail!("{} namespaces have a pod named {name}. Choose one with -n.", pods.len());
     }
-    let settings = installation::settings(api).await?;
     let Some(pod) = pods.pop() else {
+        session.require_namespace().await?;
         let mut namesakes = records_named(api, session.namespace(), name).await?;
         let Some(record) = namesakes.pop() else {
             bail!(
@@ -95,11 +94,12 @@ async fn explain(session: &Session, name: &str) -> Result<Explanation> {
     };
 
     let namespace = wire::lossy(&pod.metadata.namespace).into_owned();
-    let mut tracked = Tracked::first_seen(&pod, &settings);
+    let scope = Scope::find(api).await?;
+    let mut tracked = Tracked::first_seen(&pod, &scope.settings);
     live::look_up(api, tracked.as_mut_slice()).await;
     let (mut namesakes, mut record) = (Vec::new(), None);
-    if let Some(tracked) = &mut tracked {
-        // A stuck pod can be explained without the CRD, as before an install.
+    // A stuck pod can be explained without the CRD, as before an install.
+    if let Some(tracked) = tracked.as_mut().filter(|_| scope.has_ledgers) {
         served(read::series(api, &tracked.series, |it| namesakes.extend((it.pod == name).then_some(it))).await)?;
         let is_own = |record: &Record| record.pod_uid() == tracked.reference.uid;
         // A pod that was relabelled is filed under the run that it had before.
@@ -112,7 +112,7 @@ async fn explain(session: &Session, name: &str) -> Result<Explanation> {
     let (is_recorded, now) = (record.is_some(), api.now());
     let ending =
         record.or_else(|| tracked.as_ref().and_then(|pod| Some(pod.record(&pod.ending_so_far(now)?, true, now))));
-    let present = Some(Waiting::of(api, &pod, tracked.as_ref(), &settings).await);
+    let present = Some(Waiting::of(api, &pod, tracked.as_ref(), &scope).await);
     Ok(Explanation {
         namespace,
         pod: name.into(),
@@ -130,7 +130,7 @@ async fn records_named(api: &Api, namespace: Option<&str>, name: &str) -> Result
     let runs = store::heads(api, namespace, "").await?;
     for (series, pages) in runs.iter().filter(|(series, _)| name.starts_with(&format!("{}-", series.stem))) {
         let mut keep = |record: Record| records.extend((record.pod == name).then_some(record));
-        read::Gaps::default().read_series(api, series, pages, &mut keep).await?;
+        read::Reading::default().read_series(api, series, pages, &mut keep).await?;
     }
     if records.is_empty() {
         read::all(api, namespace, |record| records.extend((record.pod == name).then_some(record))).await?;
@@ -142,7 +142,8 @@ async fn records_named(api: &Api, namespace: Option<&str>, name: &str) -> Result
 
 fn print(out: &mut dyn Write, it: &Explanation, now: Timestamp) -> Result<()> {
     let presence = if it.present.is_some() { "still exists" } else { "is gone" };
-    writeln!(out, "Pod {}/{} {presence}.\n", it.namespace, console::style(&it.pod).bold())?;
+    paragraph(out, "", "", &format!("Pod {}/{} {presence}.", it.namespace, console::style(&it.pod).bold()))?;
+    writeln!(out)?;
     if let Some(record) = &it.ending {
         ending::print(out, record, it.evidence.as_deref(), it.is_recorded, now)?;
     }
@@ -154,7 +155,7 @@ fn print(out: &mut dyn Write, it: &Explanation, now: Timestamp) -> Result<()> {
             out,
             "",
             "Same name",
-            &format!("UID {}: {}, {}, at {:.0}", other.uid, other.outcome, other.reason, other.ended_at()),
+            &format!("UID {}: {}, {}, at {}", other.uid, other.outcome, other.reason, moment(other.ended_at(), now)),
         )?;
     }
     Ok(())
