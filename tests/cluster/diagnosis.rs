@@ -11,7 +11,7 @@ use testbed::{
 
 use crate::{
     TEAM, bare,
-    client::viewer,
+    client::{assert_sentence, viewer},
     installed,
     ledger::{finish_and_delete, forbid_ledger_writes, start_pods},
 };
@@ -93,6 +93,11 @@ fn a_refused_release_is_explained_delays_no_other_pod_and_is_retried() {
     ] {
         assert!(stuck.contains(words), "{stuck}");
     }
+    assert!(
+        !stuck.contains("doctor") && bed.podledger("explain refused -n team").success().contains("doctor"),
+        "{stuck}"
+    );
+    assert_sentence(bed.podledger(&format!("doctor --kubeconfig {}", viewer.display())), "administrator's rights");
     await_problem(&bed, "stuck: 1 pod should have been released: team/refused");
 
     bed.api.delete(binding).ok();
@@ -115,7 +120,7 @@ fn a_refused_release_is_explained_delays_no_other_pod_and_is_retried() {
     );
     foreign.delete();
     let advice = explain("foreign");
-    assert!(advice.contains("does not track this pod"), "{advice}");
+    assert!(advice.contains("does not track this pod") && advice.contains("lacks the label"), "{advice}");
     let fix = advice.lines().find(|line| line.contains("kubectl patch")).unwrap();
     output(bed.command("/bin/sh".as_ref()).args(["-c", fix]).env("PATH", tools::program("kubectl").parent().unwrap()))
         .success();
@@ -136,6 +141,8 @@ fn doctor_finds_each_fault_and_changes_nothing() {
         assert!(found.contains(words), "{found}");
     }
     assert_eq!(bed.api.list("/api/v1/pods"), before);
+    let early = bed.podledger(&format!("explain {} -n team", pods[2].name)).success();
+    assert!(early.contains("is not installed") && !early.contains("webhook"), "{early}");
 
     bed.install(&json!({"ledger": {"maxSize": "8Ki"}}));
     let found = problems(&bed);
@@ -150,6 +157,16 @@ fn doctor_finds_each_fault_and_changes_nothing() {
     await_problem(&bed, "guard: Propeller runs as default:renamed");
     finish_and_delete(&start_pods(&bed, TEAM, "large", 100));
     await_problem(&bed, "ledger-size: ");
+
+    assert!(bed.podledger("doctor --only scope").success().contains("every namespace but kube-system and podledger"));
+    bed.install(&json!({"trackNamespaces": ["team", "ingset"]}));
+    assert!(problems(&bed).contains("team, ingset. Namespace ingset does not exist"));
+    let outside = bed.podledger("doctor -n default --only scope,webhook");
+    let failures = outside.stdout.lines().filter(|line| line.starts_with("FAIL") && line.contains("not tracked"));
+    assert!(outside.code == Some(1) && failures.count() == 2, "{outside:?}");
+    Pod::create(&bed.api, "default", &pod::plain("outside"));
+    assert!(bed.podledger("explain outside -n default").success().contains("default is not in trackNamespaces"));
+
     let _restore = forbid_ledger_writes(&bed);
     await_problem(&bed, "rbac: Its account may not create podledgers");
     server.process.stop();

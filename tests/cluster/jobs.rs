@@ -135,7 +135,9 @@ fn run_cases(api: &Client, prefix: &str, finalizers: &[&str]) -> Vec<(Pod, Value
         let changes = merged(changes, &json!({"spec": {"template": {"metadata": {"finalizers": finalizers}}}}));
         let job = Job::create(api, &format!("{prefix}-{name}"), &changes);
         let mut pods = job.pods(if changes["spec"]["parallelism"] == 2 { 2 } else { 1 });
-        pods.iter().for_each(|pod| _ = pod.set_status(&pod::running()));
+        for pod in &pods {
+            pod.set_status(&pod::running());
+        }
         cause(&job, &pods);
         let stopped = pods.pop().unwrap();
         stop_when_deleted(&stopped, || {
@@ -165,5 +167,8 @@ fn a_pod_that_its_job_stops_gets_the_jobs_reason_whether_watched_or_found_after_
     for (pod, expected) in cold.iter().chain(&watched) {
         assert_fields(pod.record_in(items(&records)), expected);
     }
+    let out_of_memory = watched.iter().find(|(_, expected)| expected["reason"] == "OOMKilled").unwrap();
+    let explained = bed.podledger(&format!("explain {} -n team", out_of_memory.0.name)).success();
+    assert!(explained.contains("rule DownAfterFailure") && explained.contains("at a limit of 1Gi"), "{explained}");
     assert_eq!(server.logged_errors(), [] as [Value; 0]);
 }

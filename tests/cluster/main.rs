@@ -26,6 +26,7 @@ mod outages;
 mod peer;
 mod propeller;
 mod pruning;
+mod questions;
 mod releasing;
 mod replicas;
 mod restore;

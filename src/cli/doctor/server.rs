@@ -9,7 +9,10 @@ use k8s_openapi::{
 };
 use serde_json::{Value, json};
 
-use super::finding::{Finding, fine, problem};
+use super::{
+    finding::{Finding, fine, problem},
+    scope,
+};
 use crate::{
     cli::{
         installation::Installation,
@@ -77,8 +80,12 @@ pub async fn webhook(session: &Session, Installation { settings, image }: &Insta
     if settings.mode == Mode::Observe {
         return Ok(fine("Not in use: observe mode protects no pod."));
     }
-    let mut candidates = session.namespace().into_iter().chain(settings.track_namespaces.iter().map(String::as_str));
-    let namespace = candidates.find(|namespace| settings.covers(namespace)).unwrap_or("default");
+    let Some(namespace) = scope::namespace_to_probe(session, settings).await else {
+        let what = session
+            .named_namespace()
+            .map_or_else(|| "no tracked namespace exists".into(), |it| format!("{it} is not tracked"));
+        return Ok(problem(format!("Not probed, since {what}."), scope::FIX));
+    };
     // This passes the restricted Pod Security level, and quotas that want every resource named.
     let size = json!({"cpu": "100m", "memory": "64Mi"});
     let security = json!({"runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}});

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use k8s_openapi::{List, api::core::v1::Event};
 use serde::Serialize;
 
+use super::scope::{Scope, Sight};
 use crate::{
-    cli::output::{field, moment, program},
+    cli::output::{field, moment, paragraph, program},
     cluster::{Api, Call, collection},
     engine::{self, Profile},
     lifecycle::{Lookup, Phase, Policy, Tracked},
@@ -110,17 +111,25 @@ async fn last_refusal(api: &Api, meta: &wire::Meta) -> Option<String> {
 }
 
 impl Waiting {
-    pub async fn of(api: &Api, pod: &wire::Pod, tracked: Option<&Tracked>, settings: &Settings) -> Self {
+    pub async fn of(api: &Api, pod: &wire::Pod, tracked: Option<&Tracked>, scope: &Scope) -> Self {
         let (meta, view, now) = (&pod.metadata, PodView::of(pod), api.now());
-        let phase = tracked.map(|pod| likely_phase(pod, settings, now));
+        let untracked = scope.why_untracked(pod, tracked.is_some());
+        let phase = tracked.filter(|_| untracked.is_none()).map(|pod| likely_phase(pod, &scope.settings, now));
         let holder = |name: &str| Holder { name: name.into(), owner: owner_of(name, pod) };
         let finalizers: Vec<_> = meta.finalizers.iter().map(|name| holder(&wire::lossy(name))).collect();
 
         let target = format!("{} -n {}", wire::lossy(&meta.name), wire::lossy(&meta.namespace));
         let mut fixes = Vec::new();
         let mut fix = |purpose: &str, command| fixes.push(Fix { purpose: purpose.into(), command });
+        let mut podledger =
+            phase.as_ref().zip(tracked).map(|(phase, pod)| describe(phase, pod)).or(untracked).unwrap_or_default();
         if matches!(phase, Some(Phase::Adopting | Phase::Reading(_) | Phase::Recording(_) | Phase::Releasing(_))) {
-            fix("To find out what holds podledger up", format!("{} doctor", program()));
+            // Whoever cannot see the installation cannot run doctor either.
+            if scope.sight == Sight::Seen {
+                fix("To find out what holds podledger up", format!("{} doctor", program()));
+            } else {
+                podledger.push_str(" If this lasts, tell a cluster administrator.");
+            }
         }
         for Holder { name, owner } in finalizers.iter().filter(|_| view.deletion.is_some()) {
             if name == FINALIZER {
@@ -141,10 +150,7 @@ impl Waiting {
         Self {
             phase: view.status.phase.map(Into::into),
             deleted_at: view.deletion.map(crate::pod::Deletion::requested_at),
-            podledger: phase.as_ref().zip(tracked).map_or_else(
-                || "does not track this pod and does not keep it.".into(),
-                |(phase, pod)| describe(phase, pod),
-            ),
+            podledger,
             until: match phase {
                 Some(
                     Phase::Stopping { until } | Phase::AwaitingReason { until } | Phase::Held { until: Some(until) },
@@ -172,6 +178,12 @@ impl Waiting {
         if !self.unchecked.is_empty() {
             field(out, "", "Not checked", &format!("{}, which you cannot read", self.unchecked.join(" and ")))?;
         }
-        self.fixes.iter().try_for_each(|Fix { purpose, command }| writeln!(out, "\n{purpose}:\n  {command}"))
+        for Fix { purpose, command } in &self.fixes {
+            writeln!(out)?;
+            paragraph(out, "", "", &format!("{purpose}:"))?;
+            // A command stays on one line, so that it can be copied.
+            writeln!(out, "  {command}")?;
+        }
+        Ok(())
     }
 }
