@@ -20,7 +20,6 @@ mod table;
 mod uninstall;
 mod version;
 mod yaml;
-mod zone;
 
 use std::{
     io::{self, BufWriter, Write},
@@ -117,6 +116,8 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
 }
 
 pub fn main() -> ExitCode {
+    // This fails only if there is one already.
+    let _ = crate::tls::provider().install_default();
     completion::answer_shell(Cli::command);
     let matches = Cli::command().bin_name(output::program()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());

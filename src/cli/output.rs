@@ -8,10 +8,10 @@ use std::{
 
 use clap::ValueEnum;
 use console::{Style, Term, measure_text_width};
-use jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use serde::Serialize;
 
-use super::{yaml, zone};
+use super::yaml;
 use crate::{engine::RunState, ledger::read::Reading, outcome::Outcome, text};
 
 pub const UNKNOWN: &str = "-";
@@ -167,7 +167,7 @@ pub fn span(duration: SignedDuration) -> String {
 
 pub fn moment(time: Timestamp, now: Timestamp) -> String {
     let distance = span(time.duration_since(now).abs());
-    let local = zone::local(time);
+    let local = local_time(time);
     if time > now { format!("{local} (in {distance})") } else { format!("{local} ({distance} ago)") }
 }
 
@@ -199,6 +199,12 @@ pub fn paragraph(out: &mut dyn Write, lead: &str, hang: &str, text: &str) -> io:
     let Some(width) = width() else { return writeln!(out, "{lead}{text}") };
     let lines = wrapped(text, width.saturating_sub(measure_text_width(lead)).max(1));
     lines.iter().enumerate().try_for_each(|(at, line)| writeln!(out, "{}{line}", if at == 0 { lead } else { hang }))
+}
+
+/// As the user's clock shows it. Output for programs stays in UTC.
+pub fn local_time(time: Timestamp) -> String {
+    let zone = TimeZone::try_system().unwrap_or(TimeZone::UTC);
+    time.to_zoned(zone).strftime("%F %T %Z").to_string()
 }
 
 /// A message, each line behind a bar so that none can pass for our own.

@@ -12,8 +12,8 @@ use indicatif::ProgressBar;
 
 use super::{
     explain::pod_name,
+    filter::trimmed,
     installation, live,
-    outcomes::trimmed,
     output::{self, count, some_of},
     session::Session,
 };

@@ -60,18 +60,6 @@ pub(super) struct RawExtension {
 }
 
 #[derive(Message)]
-pub(super) struct Versioned {
-    #[prost(message, required, tag = "1")]
-    pub metadata: ObjectVersion,
-}
-
-#[derive(Message)]
-pub(super) struct ObjectVersion {
-    #[prost(string, tag = "6")]
-    pub resource_version: String,
-}
-
-#[derive(Message)]
 struct ListMeta {
     #[prost(string, tag = "2")]
     resource_version: String,

@@ -23,10 +23,13 @@ use super::{
     error::ApiError,
     list::{Frames, List},
     paths::with_query,
-    protobuf::{self, MAX_OBJECT_BYTES, Versioned, WatchEvent},
+    protobuf::{self, MAX_OBJECT_BYTES, WatchEvent},
     retry::{Backoff, Patience},
 };
-use crate::metrics::{Metrics, Operation};
+use crate::{
+    metrics::{Metrics, Operation},
+    pod::wire::Versioned,
+};
 
 /// The server is asked to end each watch this soon, so that a longer silence proves the connection dead.
 const WATCH_SECONDS: u64 = 15;
@@ -93,7 +96,7 @@ impl Event {
     fn from_protobuf(frame: Bytes) -> Result<Self, ApiError> {
         let event = WatchEvent::decode(frame).map_err(ApiError::unreadable)?;
         let object = protobuf::unwrap(event.object.raw).map_err(ApiError::unreadable)?;
-        let version = Versioned::decode(object.clone()).map_err(ApiError::unreadable)?.metadata.resource_version;
+        let version = Versioned::decode(object.clone()).map_err(ApiError::unreadable)?.into_text();
         Ok(Self { kind: event.kind, version, object })
     }
 

@@ -43,7 +43,7 @@ async fn answer(api: &Api, request: &Request) -> Result<Reply, ApiError> {
     // The rarer calls are boxed, or every patch in flight would be as large as the largest of them.
     Ok(match request {
         Request::PatchPod(pod, write) => {
-            Reply::Patch(pod.uid, Ok(api.protobuf::<wire::Object>(write.call(&pod.path())).await?.metadata.version()))
+            Reply::Patch(pod.uid, Ok(api.protobuf::<wire::Versioned>(write.call(&pod.path())).await?.version()))
         }
         Request::ReadPod(pod) => Reply::Pod(pod.uid, Ok(found(api.protobuf(Call::get(pod.path())).await)?)),
         Request::ReadNode(name) => Reply::Node(name.clone(), Ok(read_node(api, name).await?)),

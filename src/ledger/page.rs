@@ -1,10 +1,14 @@
-//! One `PodLedger` object. Records stay plain JSON here, so that appending keeps fields that this version lacks.
+//! One `PodLedger` object. Values stay JSON text here, so that appending keeps fields that this version lacks.
 
 use std::collections::BTreeMap;
 
+use compact_str::CompactString;
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, value::MapDeserializer},
+};
 use serde_json::{Map, Value, value::RawValue};
 
 use super::{item::Item, record::Record, series::Series};
@@ -28,13 +32,14 @@ const OVERHEAD_BYTES: usize = 900;
 /// These stay on each record, so that a reader of the raw object can always tell what became of a pod.
 const NEVER_SHARED: [&str; 3] = ["pod", "uid", "outcome"];
 
-type Fields = Map<String, Value>;
+type Fields<'a> = BTreeMap<CompactString, &'a RawValue>;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Page {
+pub struct Page<'a> {
     pub metadata: Metadata,
-    status: Status,
+    #[serde(borrow)]
+    status: Status<'a>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -49,7 +54,7 @@ pub struct Metadata {
     finalizers: Vec<String>,
     /// One empty entry turns off field tracking, which the API server would otherwise redo on every append.
     #[serde(skip_deserializing)]
-    managed_fields: [Fields; 1],
+    managed_fields: [Map<String, Value>; 1],
 }
 
 /// A page on its way to the API server.
@@ -92,31 +97,33 @@ pub(super) fn runs_with_results(meta: &wire::Meta) -> impl Iterator<Item = Uid> 
 /// How the pods on this page ended.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(super) struct Status {
+pub(super) struct Status<'a> {
     /// The number of records with each outcome.
     #[serde(skip_deserializing)]
     #[schemars(!skip_deserializing)]
     counts: Counts,
     /// The value that most records have for a field, stored once. A record that differs has its own.
     #[schemars(with = "Record")]
-    shared: Fields,
+    #[serde(borrow)]
+    shared: Fields<'a>,
     /// One record for each pod, less the shared fields and those that are unknown.
     #[schemars(with = "Vec<Record>")]
-    records: Vec<Fields>,
+    #[serde(borrow)]
+    records: Vec<Fields<'a>>,
     /// How runs ended, by their owners' own word.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(borrow, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<RunResult>")]
-    runs: Vec<Fields>,
+    runs: Vec<Fields<'a>>,
 }
 
-impl Page {
+impl Page<'_> {
     pub fn item_count(&self) -> usize {
         self.status.records.len() + self.status.runs.len()
     }
 
     /// Without those that were spoilt by hand.
     pub fn results(&self) -> impl Iterator<Item = RunResult> {
-        self.status.runs.iter().filter_map(|fields| RunResult::deserialize(fields).ok())
+        self.status.runs.iter().filter_map(|fields| parse(fields.iter()).ok())
     }
 
     /// A record that was spoilt by hand is an error of its own, and hides no other.
@@ -124,8 +131,7 @@ impl Page {
         let Self { metadata, status: Status { shared, records, .. } } = self;
         records.into_iter().map(move |own| {
             let fields = shared.iter().filter(|(key, _)| !own.contains_key(*key)).chain(&own);
-            let fields = serde::de::value::MapDeserializer::new(fields.map(|(key, value)| (key.as_str(), value)));
-            Ok(Record { namespace: metadata.namespace.clone(), ..Record::deserialize(fields)? })
+            Ok(Record { namespace: metadata.namespace.clone(), ..parse(fields)? })
         })
     }
 
@@ -137,16 +143,19 @@ impl Page {
         added: &[Item],
         now: Timestamp,
     ) -> serde_json::Result<Outgoing> {
-        let Self { mut metadata, status: Status { shared, records, mut runs, .. } } = self;
-        let mut records: Vec<_> =
+        let text_of = |item: &Item| match item {
+            Item::Record(record) => serde_json::to_string(record),
+            Item::Result(result) => serde_json::to_string(result),
+        };
+        let texts: Vec<_> = added.iter().map(text_of).collect::<Result<_, _>>()?;
+        let Self { mut metadata, status: Status { shared, records, runs, .. } } = self;
+        let mut records: Vec<Fields> =
             records.into_iter().map(|own| shared.clone().into_iter().chain(own).collect()).collect();
-        for item in added {
-            match item {
-                Item::Record(record) => records.push(stored_fields(record)),
-                Item::Result(result) => runs.push(stored_fields(result)),
-            }
+        let mut runs: Vec<Fields> = runs;
+        for (item, text) in added.iter().zip(&texts) {
+            if matches!(item, Item::Record(_)) { &mut records } else { &mut runs }.push(stored_fields(text)?);
         }
-        let uids: Vec<_> = runs.iter().filter_map(|run| run.get("uid")?.as_str()).collect();
+        let uids: Vec<_> = runs.iter().filter_map(|run| word(run, "uid")).collect();
         metadata.annotations.extend((!uids.is_empty()).then(|| (RESULTS_ANNOTATION.into(), uids.join(","))));
         let status = serde_json::value::to_raw_value(&Status::of(records, runs))?;
         metadata.name = series.page_name(number);
@@ -165,35 +174,74 @@ fn stored_length(json: &str) -> usize {
     json.len() + escaped.map(|character| 6 - character.len()).sum::<usize>()
 }
 
-fn stored_fields(item: &impl Serialize) -> Fields {
-    let Ok(Value::Object(mut fields)) = serde_json::to_value(item) else { return Fields::new() };
-    fields.retain(|key, value| !value.is_null() && key != "namespace");
-    fields
+fn parse<'a, T: DeserializeOwned>(
+    fields: impl Iterator<Item = (&'a CompactString, &'a &'a RawValue)>,
+) -> serde_json::Result<T> {
+    T::deserialize(MapDeserializer::new(fields.map(|(key, value)| (key.as_str(), *value))))
+}
+
+fn word<'a>(fields: &Fields<'a>, key: &str) -> Option<&'a str> {
+    serde_json::from_str(fields.get(key)?.get()).ok()
+}
+
+fn stored_fields(item: &str) -> serde_json::Result<Fields<'_>> {
+    let mut fields: Fields = serde_json::from_str(item)?;
+    fields.retain(|key, value| value.get() != "null" && key != "namespace");
+    Ok(fields)
 }
 
 /// The value that over half of the records have for `key`, unless one lacks the field and so cannot override it.
-fn majority<'a>(records: &'a [Fields], key: &str) -> Option<&'a Value> {
-    let values: Vec<_> = records.iter().map(|record| record.get(key)).collect::<Option<_>>()?;
-    // Boyer and Moore's vote finds the only value that can have a majority.
-    let vote = |(leader, lead): (Option<&'a Value>, usize), value: &&'a Value| match leader {
-        Some(leader) if leader == *value => (Some(leader), lead + 1),
-        Some(leader) if lead > 0 => (Some(leader), lead - 1),
-        _ => (Some(*value), 1),
-    };
-    let (leader, _) = values.iter().fold((None, 0), vote);
-    leader.filter(|leader| 2 * values.iter().filter(|value| *value == leader).count() > values.len())
+fn majority<'a>(records: &[Fields<'a>], key: &str) -> Option<&'a RawValue> {
+    let mut values: Vec<_> = records.iter().map(|record| record.get(key).copied()).collect::<Option<_>>()?;
+    // In order, such a value covers the middle.
+    let middle = values.len() / 2;
+    let candidate = *values.select_nth_unstable_by_key(middle, |value| value.get()).1;
+    (values.iter().filter(|value| value.get() == candidate.get()).count() > middle).then_some(candidate)
 }
 
-impl Status {
+impl<'a> Status<'a> {
     /// The API server's work follows the number of fields, so values that repeat are stored once.
-    fn of(mut records: Vec<Fields>, runs: Vec<Fields>) -> Self {
+    fn of(mut records: Vec<Fields<'a>>, runs: Vec<Fields<'a>>) -> Self {
         let keys =
             records.first().into_iter().flat_map(Fields::keys).filter(|key| !NEVER_SHARED.contains(&key.as_str()));
-        let shared: Fields = keys.filter_map(|key| Some((key.clone(), majority(&records, key)?.clone()))).collect();
+        let shared: Fields = keys.filter_map(|key| Some((key.clone(), majority(&records, key)?))).collect();
         for record in &mut records {
-            record.retain(|key, value| shared.get(key) != Some(value));
+            record.retain(|key, value| shared.get(key).is_none_or(|common| common.get() != value.get()));
         }
-        let counts = records.iter().filter_map(|record| record.get("outcome")?.as_str()?.parse().ok()).collect();
+        let counts = records.iter().filter_map(|record| word(record, "outcome")?.parse().ok()).collect();
         Self { counts, shared, records, runs }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn appended(page: &str, records: &[Record]) -> String {
+        let series = Series { namespace: "team".into(), stem: "run".into() };
+        let items: Vec<_> = records.iter().map(|record| Item::Record(record.clone().into())).collect();
+        let page: Page = serde_json::from_str(page).unwrap();
+        serde_json::to_string(&page.with(&series, 0, &items, Timestamp::UNIX_EPOCH).unwrap()).unwrap()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn records_come_back_whole_and_a_value_that_most_have_is_stored_once(
+            images in prop::collection::vec(prop::option::weighted(0.9, "image-[a\"]"), 1..12),
+            split: prop::sample::Index,
+        ) {
+            let records: Vec<_> = images.iter().map(|image| Record { image: image.clone(), ..Record::default() }).collect();
+            let (first, second) = records.split_at(split.index(records.len()));
+            let text = appended(&appended("{}", first), second);
+            let read: Vec<_> = serde_json::from_str::<Page>(&text).unwrap().into_records().flatten().collect();
+            prop_assert_eq!(read, records);
+            let count = images.iter().filter(|image| image.as_deref() == Some("image-a")).count();
+            let is_shared = 2 * count > images.len() && images.iter().all(Option::is_some);
+            prop_assert_eq!(text.matches("image-a").count(), if is_shared { 1 } else { count });
+        }
     }
 }

@@ -125,7 +125,7 @@ pub async fn write(api: &Api, series: &Series, write: &PageWrite) -> Result<Page
         None => Call::create(&path(Some(&series.namespace)), &object),
     };
     let text = call.body();
-    let version = api.protobuf::<wire::Object>(call.accept(METADATA)).await?.metadata.version();
+    let version = api.protobuf::<wire::Versioned>(call.accept(METADATA)).await?.version();
     Ok(PageVersion { version, item_count, text })
 }
 

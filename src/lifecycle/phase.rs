@@ -123,6 +123,9 @@ fn before_record(pod: &Tracked, settings: &Settings, now: Timestamp) -> Phase {
     if let Some(ending) = &pod.ending {
         return Phase::Recording(Ending::clone(ending));
     }
+    if pod.awaits_events && (pod.view.may_have_ended() || pod.history.vanished) {
+        return Phase::Reading(Lookup::Events);
+    }
     let ending = match pod.progress(now) {
         Progress::Running if needs_adoption(pod) => return Phase::Adopting,
         Progress::Running => return Phase::Running,
@@ -172,9 +175,7 @@ fn needs_adoption(pod: &Tracked) -> bool {
 
 /// What has to be read before this ending can be trusted and its record is whole.
 fn missing_evidence(pod: &Tracked, ending: &Ending) -> Option<Lookup> {
-    if pod.awaits_events {
-        Some(Lookup::Events)
-    } else if ending.is_presumed && pod.freshness != Freshness::Confirmed {
+    if ending.is_presumed && pod.freshness != Freshness::Confirmed {
         Some(Lookup::Pod)
     } else if pod.word.verdict == Verdict::Unread {
         Some(Lookup::Owner)

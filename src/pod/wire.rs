@@ -184,6 +184,29 @@ impl From<Timestamp> for Time {
     }
 }
 
+/// An object of which nothing is decoded but its resource version.
+#[derive(Message)]
+pub struct Versioned {
+    #[prost(message, required, tag = "1")]
+    metadata: OnlyVersion,
+}
+
+#[derive(Message)]
+struct OnlyVersion {
+    #[prost(string, tag = "6")]
+    resource_version: String,
+}
+
+impl Versioned {
+    pub fn into_text(self) -> String {
+        self.metadata.resource_version
+    }
+
+    pub fn version(&self) -> u64 {
+        self.metadata.resource_version.parse().unwrap_or_default()
+    }
+}
+
 /// Reads nothing of an object but its UID.
 pub fn uid_of(object: Bytes) -> Option<uuid::Uuid> {
     #[derive(Message)]

@@ -35,6 +35,11 @@ pub struct Pair {
     pub authorities: Vec<Certificate>,
 }
 
+/// P-256 is ten times cheaper to check than the library's default, and each replica checks every few seconds.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 /// A new CA and one certificate from it. The CA's key is dropped, so nothing else can ever be signed with it.
 pub fn issue(hosts: &[String], now: Timestamp, validity: SignedDuration) -> Result<SecretData> {
     let params = |hosts: &[String], name: String| {
@@ -47,12 +52,12 @@ pub fn issue(hosts: &[String], now: Timestamp, validity: SignedDuration) -> Resu
     let mut authority = params(&[], format!("podledger CA {now}"))?;
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
 
     let mut leaf = params(hosts, "podledger".into())?;
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     leaf.use_authority_key_identifier_extension = true;
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let entries =
         [(CHAIN, leaf.signed_by(&key, &authority)?.pem()), (KEY, key.serialize_pem()), (AUTHORITIES, authority.pem())];
     Ok(entries.into_iter().map(|(name, pem)| (name.into(), ByteString(pem.into()))).collect())
@@ -99,7 +104,7 @@ impl Pair {
     pub fn verify(&self, hosts: &[String], at: Timestamp) -> Result<()> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.authorities.iter().cloned());
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build()?;
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider().into()).build()?;
         let (leaf, intermediates) = self.key.cert.split_first().context("the chain is empty")?;
         let at = UnixTime::since_unix_epoch(at.as_duration().unsigned_abs());
         for host in hosts {

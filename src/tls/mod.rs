@@ -6,5 +6,5 @@ mod served;
 
 pub use self::{
     keeper::{Keeper, hosts},
-    served::Served,
+    served::{Served, provider},
 };

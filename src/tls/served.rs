@@ -10,8 +10,10 @@ use rustls::{
 };
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what the Kubernetes client links")]
-pub(super) fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+pub fn provider() -> CryptoProvider {
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // The library offers P-384 first, which costs both sides of each new connection over a millisecond.
+    CryptoProvider { kx_groups: vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1], ..default_provider() }
 }
 
 /// The pair that is being served. It stays until a good one replaces it.
@@ -32,7 +34,7 @@ impl Served {
     }
 
     pub fn server_config(self: Arc<Self>) -> Result<Arc<ServerConfig>, rustls::Error> {
-        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let builder = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
         Ok(Arc::new(builder.with_no_client_auth().with_cert_resolver(self)))
     }
 }

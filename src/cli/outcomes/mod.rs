@@ -10,7 +10,7 @@ use clap::{ArgGroup, Args, ValueEnum};
 use jiff::{SignedDuration, Timestamp};
 
 use self::sheet::Sheet;
-pub use super::filter::trimmed;
+use super::filter::trimmed;
 use super::{
     filter::{Filter, is_among},
     installation,

@@ -1,6 +1,6 @@
 //! Picks the attempts that say why a run went as it did.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashSet};
 
 use crate::{
     cli::runs::{Attempt, State, Subtask},
@@ -49,11 +49,25 @@ pub fn ending<'a>(subtasks: &Subtasks<'a>, error: Option<&str>) -> Option<&'a Re
     })
 }
 
+/// A step's path has the attempts of the nodes above it, so their retry does the same work under another path.
+fn across_retries(record: &Record) -> (Vec<&str>, Option<&str>, Option<u32>) {
+    let mut parts: Vec<_> = record.step.iter().flat_map(|step| step.split('-')).collect();
+    parts.iter_mut().rev().skip(1).filter(|part| part.parse::<u32>().is_ok()).for_each(|attempt| *attempt = "");
+    (parts, record.task.as_deref(), record.index)
+}
+
 /// The last attempts that did not succeed, in a run that did. A pod that was replaced is none of them, but one that
 /// exited 0 as it was taken away was counted as done.
 pub fn overlooked<'a>(subtasks: &Subtasks<'a>) -> Vec<&'a Record> {
     let unsuccessful = subtasks.iter().filter(|it| it.last.state.is_unsuccessful());
+    let cured: HashSet<_> =
+        subtasks.iter().filter(|it| it.is_cured()).map(|it| across_retries(&it.last.detail)).collect();
+    let is_redone = |record: &Record| {
+        let work = across_retries(record);
+        work.0.contains(&"") && cured.contains(&work)
+    };
     unsuccessful
+        .filter(|it| !is_redone(&it.last.detail))
         .filter(|it| !it.is_replaceable || it.last.detail.exit_code == Some(0))
         .map(|it| &it.last.detail)
         .collect()
@@ -92,6 +106,23 @@ mod tests {
         assert_eq!(
             [ending(&subtasks, Some("exit 1")), ending(&subtasks, Some("[0]: KeyError: 7"))].map(name),
             ["b", "a"]
+        );
+    }
+
+    #[test]
+    fn work_that_a_retry_of_its_parent_did_again_is_not_overlooked() {
+        let of_step = |step: &str, record| Record { step: Some(step.into()), ..of_map(0, 0, record) };
+        let steps = [
+            ("n0-0-dn1", Failed),
+            ("n0-1-dn1", Succeeded),
+            ("n0-1-dn2", Failed),
+            ("map-1", Failed),
+            ("map-2", Succeeded),
+        ];
+        let runs = runs(steps.map(|(step, outcome)| of_step(step, pod(step, outcome, 10))).into(), &[]);
+        assert_eq!(
+            overlooked(&runs[0].subtasks()).into_iter().map(Some).map(name).collect::<Vec<_>>(),
+            ["map-1", "n0-1-dn2"]
         );
     }
 

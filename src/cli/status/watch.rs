@@ -11,7 +11,6 @@ use crate::{
     cli::{
         output::{self, Format, ListFormat},
         session::Session,
-        zone,
     },
     cluster::ApiError,
     engine::RunState,
@@ -94,7 +93,7 @@ pub async fn until_over(
         if redraws || shown.as_ref() != Some(&progress) {
             if is_text && !redraws && matches!(answer, Answer::One(_)) {
                 if options.output != ListFormat::Name {
-                    writeln!(out, "{}  {progress}", zone::local(session.api.now()))?;
+                    writeln!(out, "{}  {progress}", output::local_time(session.api.now()))?;
                 }
             } else {
                 if redraws || shown.is_some() {

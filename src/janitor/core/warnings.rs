@@ -81,3 +81,32 @@ impl Warnings {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{super::fixtures::*, *};
+    use crate::pod::Uid;
+
+    fn event(namespace: &'static str, about: Uid) -> Change<Box<wire::Event>> {
+        let mut event = Box::new(wire::Event { reason: "FailedMount".into(), ..<_>::default() });
+        (event.metadata.namespace, event.involved_object.uid) = (namespace.into(), about.to_string().into());
+        Change::Applied(event)
+    }
+
+    #[test]
+    fn an_event_that_comes_before_its_pod_is_kept_within_a_bound_and_only_from_its_namespace() {
+        let cx = context(&[]);
+        for (namespace, storm, reason) in
+            [("team", 9, "FailedMount"), ("other", 9, "Deleted"), ("team", 9999, "Deleted")]
+        {
+            let (mut warnings, mut pods) = (Warnings::new(Policy::Wait), one_pod(&cx));
+            warnings.on_change(&event(namespace, UID), &mut Pods::default(), cx.now.instant);
+            for other in 2..storm {
+                warnings.on_change(&event("team", Uid::from_u128(other)), &mut pods, cx.now.instant);
+            }
+            warnings.add(pod(&mut pods));
+            assert!(warnings.early.len() <= MAX_EARLY);
+            assert_eq!(pod(&mut pods).ending_so_far(jiff::Timestamp::MAX).unwrap().reason, reason);
+        }
+    }
+}

@@ -40,9 +40,11 @@ impl Cluster {
         let accounts = rcgen::KeyPair::generate().unwrap();
         sandbox.write("accounts.key", accounts.serialize_pem());
         sandbox.write("accounts.pub", accounts.public_key_pem());
-        let serving = rcgen::generate_simple_self_signed([sandbox.ip.to_string(), IN_CLUSTER_IP.into()]).unwrap();
-        sandbox.write("apiserver.crt", serving.cert.pem());
-        sandbox.write("apiserver.key", serving.signing_key.serialize_pem());
+        // Real API servers have RSA-2048 or P-256 keys, which are far cheaper to check than the library's default.
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        let names = rcgen::CertificateParams::new([sandbox.ip.to_string(), IN_CLUSTER_IP.into()]).unwrap();
+        sandbox.write("apiserver.crt", names.self_signed(&key).unwrap().pem());
+        sandbox.write("apiserver.key", key.serialize_pem());
 
         let mut etcd_command = sandbox.command(tools::program("etcd"));
         etcd_command.args([
