@@ -40,7 +40,7 @@ fn only_pods_that_were_lost_with_their_machine_count_against_its_type_and_zone()
     }
     await_scrape("2");
     end("shut-down", "flaky", &json!({"reason": "Terminated"}));
-    end("survivor", "flaky", &json!({}));
+    end("overdue", "flaky", &json!({"reason": "DeadlineExceeded"}));
     end("greedy", "steady", &json!({"reason": "Evicted", "message": "The node was low on resource: memory."}));
     end("outranked", "steady", &json!({"reason": "Preempting"}));
     await_scrape("6");

@@ -153,7 +153,7 @@ proptest! {
         let count = items(&page["status"]["records"]).len();
         prop_assume!(record.is_object(), "the API server takes nothing else");
         page["status"]["records"][0] = record;
-        let records: Vec<_> = serde_json::from_value::<Page>(page).unwrap().into_records().collect();
+        let records: Vec<_> = serde_json::from_str::<Page>(&page.to_string()).unwrap().into_records().collect();
         prop_assert!(records.len() == count && records[1..].iter().all(Result::is_ok));
     }
 }
