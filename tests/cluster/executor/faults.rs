@@ -102,7 +102,7 @@ fn abort(stage: &Stage) -> Column {
     for task in tasks.iter().filter(|_| stage.has_podledger()) {
         assert_fields(&stage.record_of(task), &json!({"outcome": "Aborted", "reason": "RunAborted", "exitCode": 143}));
     }
-    tasks.iter().for_each(|task| task.await_gone());
+    in_parallel(&tasks, |task| task.await_gone());
     println!("{:?}: {} 409s in an abort of 20", stage.setup, stage.conflicts() - before);
     vec![("aborted".into(), if stage.conflicts() > before { "409s" } else { "none" })]
 }

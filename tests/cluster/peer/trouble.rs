@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Value, json};
 use testbed::{PATIENCE, in_parallel, pod};
 
-use super::{LOST_NODE, Stage, Task};
+use super::{Stage, Task};
 use crate::{TEAM, assert_fields};
 
 pub const SIZE: usize = 500;
@@ -23,7 +23,7 @@ pub enum Fate {
     IsEvicted,
     LosesItsNode,
     RunsUntilAborted,
-    /// The executor takes a new pod that is not yet in its cache for lost, deletes it and makes it again.
+    /// Flyte takes a new pod that is not yet in its cache for lost, and makes another.
     IsReplaced,
 }
 
@@ -68,11 +68,16 @@ pub fn run(stage: &Stage, fate: impl Fn(usize) -> Fate, is_done: impl Fn() -> bo
         };
         let arrivals: Vec<_> = stage.kubelet.arrivals().into_iter().map(with_fate).collect();
         in_parallel(&arrivals, |(fate, task)| {
-            task.start_on(if *fate == Fate::LosesItsNode { LOST_NODE } else { pod::NODE });
+            // A doomed pod has a node of its own, named after it. PodGC would not wait for its turn if it had none.
+            let is_doomed = *fate == Fate::LosesItsNode;
+            if is_doomed {
+                pod::add_node(&api, &task.uid);
+            }
+            task.start_on(if is_doomed { &task.uid } else { pod::NODE });
         });
         for (fate, task) in arrivals {
             running.retain(|(earlier, _)| number(earlier) != number(&task));
-            for (_, earlier_fate) in tally.pods.iter_mut().filter(|(earlier, _)| earlier.name == task.name) {
+            for (_, earlier_fate) in tally.pods.iter_mut().filter(|(earlier, _)| number(earlier) == number(&task)) {
                 if !has_ended.contains(&number(&task)) {
                     *earlier_fate = Fate::IsReplaced;
                 }
@@ -92,7 +97,10 @@ pub fn run(stage: &Stage, fate: impl Fn(usize) -> Fate, is_done: impl Fn() -> bo
                 Fate::Succeeds => succeeded.extend(task.succeed().then(|| number(&task))),
                 Fate::Raises => drop(task.raise(EXCEPTION)),
                 Fate::IsEvicted => task.evict(143),
-                Fate::LosesItsNode => task.lose(),
+                Fate::LosesItsNode => {
+                    api.delete(&format!("/api/v1/nodes/{}", task.uid)).ok();
+                    task.lose();
+                }
                 Fate::RunsUntilAborted | Fate::IsReplaced => unreachable!(),
             }
             disrupted

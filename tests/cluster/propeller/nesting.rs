@@ -94,7 +94,11 @@ fn nested_hashed_dynamic_and_launch_plan_pods_are_placed_and_judged() {
     let cases: [fn(&Stage); 5] = [
         |stage| in_a_sub_workflow_in_a_branch(stage, Kind::Legacy, "legacy"),
         |stage| {
-            in_a_sub_workflow_in_a_branch(stage, Kind::ArrayNode, "array-with-a-name-so-long-that-pod-names-are-hashes")
+            in_a_sub_workflow_in_a_branch(
+                stage,
+                Kind::ArrayNode,
+                "array-with-a-name-so-long-that-pod-names-are-hashes",
+            );
         },
         in_a_dynamic_node,
         |stage| in_a_mapped_launch_plan(stage, "item-one", 1),
