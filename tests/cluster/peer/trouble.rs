@@ -93,6 +93,11 @@ pub fn run(stage: &Stage, fate: impl Fn(usize) -> Fate, is_done: impl Fn() -> bo
         for _ in 0..running.len().min(if launched.len() < SIZE { 0 } else { ENDINGS_PER_BEAT }) {
             let (task, fate) = running.swap_remove(random.usize(..running.len()));
             last_change = Instant::now();
+            let live = api.get(&task.path).body["metadata"].take();
+            if live["uid"] != *task.uid || live["deletionTimestamp"].is_string() {
+                // Its replacement is on its way, and takes over its fate.
+                continue;
+            }
             match fate {
                 Fate::Succeeds => succeeded.extend(task.succeed().then(|| number(&task))),
                 Fate::Raises => drop(task.raise(EXCEPTION)),
