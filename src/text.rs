@@ -16,7 +16,7 @@ pub fn name(raw: impl AsRef<[u8]>) -> Option<CompactString> {
 }
 
 /// A name that many pods have in common, kept once for as long as any of them is.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Shared(ArcIntern<CompactString>);
 
 impl Deref for Shared {

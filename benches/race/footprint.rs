@@ -74,13 +74,17 @@ pub fn actions() {
     action::install(&bed);
     bed.api.namespace("team");
     cold_start("no actions", &bed, &mut server, "held", 0);
-    server.process.stop();
+    bed.await_admission();
     let root = Action::root(&bed.api, "team", "rl7kq2x9fv4mz8bn5tcw", &json!({}));
     in_parallel(0..ACTIONS, |number| {
         let action = root.child(&format!("{number:025}"), &json!({}));
-        action.launch(0, &[pod::FINALIZER]).set_status(&pod::exited(0));
+        action.launch(0, &[]).set_status(&pod::exited(0));
     });
+    server.await_pods("held", ACTIONS.try_into().unwrap());
+    let reads =
+        || load::requests(&bed.api, |it| it.contains("resource=\"taskactions\"") && it.contains("verb=\"GET\""));
+    let watched = reads();
+    println!("20,000 actions, watched as they came: {:.1} MiB at the peak, {watched} reads", server.process.peak_mib());
     cold_start("20,000 actions, each with a held pod", &bed, &mut server, "held", ACTIONS);
-    let reads = load::requests(&bed.api, |it| it.contains("resource=\"taskactions\"") && it.contains("verb=\"GET\""));
-    println!("{reads} reads of the {} actions, with the root", ACTIONS + 1);
+    println!("that start read {} of the {} actions, which include the root", reads() - watched, ACTIONS + 1);
 }

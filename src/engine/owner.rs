@@ -9,6 +9,7 @@ use super::{
 use crate::{
     cluster::{Api, ApiError, Call, api::METADATA, collection, found},
     pod::Uid,
+    text::{self, Shared},
 };
 
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -17,7 +18,7 @@ const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitio
 pub struct OwnerRef {
     pub uid: Uid,
     pub namespace: CompactString,
-    pub name: CompactString,
+    pub name: Shared,
     pub kind: &'static OwnerKind,
 }
 
@@ -27,27 +28,27 @@ pub fn owners_path(kind: &OwnerKind, namespace: Option<&str>) -> String {
 
 impl OwnerRef {
     pub fn of_pod(namespace: &str, pod: &Identity) -> Option<Self> {
-        let (kind, name) = (pod.engine.owner?, pod.owner_name.as_deref()?);
+        let (kind, name) = (pod.engine.owner?, pod.owner_name.clone()?);
+        Some(Self { uid: pod.owner_uid.as_deref()?.parse().ok()?, namespace: namespace.into(), name, kind })
+    }
+
+    pub fn of(kind: &'static OwnerKind, Owner { metadata, .. }: &Owner) -> Option<Self> {
         Some(Self {
-            uid: pod.owner_uid.as_deref()?.parse().ok()?,
-            namespace: namespace.into(),
-            name: name.into(),
+            uid: metadata.uid,
+            namespace: metadata.namespace.clone(),
+            name: text::shared(&metadata.name)?,
             kind,
         })
     }
 
-    pub fn of(kind: &'static OwnerKind, Owner { metadata, .. }: &Owner) -> Self {
-        Self { uid: metadata.uid, namespace: metadata.namespace.clone(), name: metadata.name.clone(), kind }
-    }
-
     pub fn owns(&self, namespace: &str, pod: &Identity) -> bool {
         pod.engine.owner == Some(self.kind)
-            && pod.owner_name.as_deref() == Some(&self.name)
+            && pod.owner_name.as_ref() == Some(&self.name)
             && namespace == self.namespace
     }
 
     pub fn path(&self) -> String {
-        format!("{}/{}", owners_path(self.kind, Some(&self.namespace)), self.name)
+        format!("{}/{}", owners_path(self.kind, Some(&self.namespace)), &*self.name)
     }
 
     /// The object that has the owner's name now, or `None` if there is none.
@@ -71,7 +72,7 @@ impl OwnerRef {
 
     fn parse_namesake<'a>(&self, text: Option<&'a [u8]>) -> Result<Option<Owner<'a>>, ApiError> {
         match text.map(serde_json::from_slice::<Owner>).transpose().map_err(ApiError::unreadable)? {
-            Some(owner) if owner.metadata.name != self.name => Err(ApiError::unreadable("it is about another object")),
+            Some(owner) if owner.metadata.name != *self.name => Err(ApiError::unreadable("it is about another object")),
             owner => Ok(owner),
         }
     }
@@ -84,6 +85,6 @@ pub async fn read_run(
     run: &str,
 ) -> Result<Option<RunResult>, ApiError> {
     let Some(name) = owner_name(format!("{run}{}", kind.run_suffix).as_bytes()) else { return Ok(None) };
-    let owner = OwnerRef { uid: Uid::nil(), namespace: namespace.into(), name: (*name).into(), kind };
+    let owner = OwnerRef { uid: Uid::nil(), namespace: namespace.into(), name, kind };
     Ok(owner.parse_namesake(owner.read(api).await?.as_deref())?.as_ref().and_then(kind.run))
 }

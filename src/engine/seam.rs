@@ -105,6 +105,16 @@ pub struct OwnerMeta {
     pub owner_references: Vec<wire::Owner>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: CompactString,
+    pub status: CompactString,
+    pub reason: CompactString,
+    pub message: String,
+    pub last_transition_time: Option<Timestamp>,
+}
+
 /// Whatever cannot be parsed counts as not there.
 pub fn lenient<'a, T: Default + Deserialize<'a>>(raw: Option<&'a RawValue>) -> T {
     raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()

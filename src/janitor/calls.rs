@@ -84,7 +84,7 @@ async fn answer(api: &Api, request: &Request) -> Result<Reply, ApiError> {
 async fn list_runs(api: &Api, kind: &'static OwnerKind) -> Result<(Vec<OwnerRef>, Contents), ApiError> {
     let (call, mut owners) = (Call::get(format!("{}?resourceVersion=0", owners_path(kind, None))), Vec::new());
     let reference = |meta: &wire::Meta| {
-        let name = text::name(&meta.name).filter(|name| name.ends_with(kind.run_suffix))?;
+        let name = text::shared(&meta.name).filter(|name| name.ends_with(kind.run_suffix))?;
         Some(OwnerRef { uid: meta.uid()?, namespace: text::name(&meta.namespace)?, name, kind })
     };
     list::for_each(api, call.accept(METADATA_LIST), |it: wire::Object| owners.extend(reference(&it.metadata))).await?;

@@ -38,8 +38,8 @@ const GAUGES_EVERY: Duration = Duration::from_secs(1);
 const QUEUED_CHANGES: usize = 32;
 /// In a backlog, replies and changes are left to pile up for this share of a request's latency, and at most for so
 /// long. Taking several in together costs less than waking for each with cold caches.
-const SHARE_OF_LATENCY: u32 = 8;
-const LONGEST_GATHERING: Duration = Duration::from_millis(10);
+const SHARE_OF_LATENCY: u32 = 4;
+const LONGEST_GATHERING: Duration = Duration::from_millis(25);
 
 /// A change as its watch delivers it.
 enum Input {

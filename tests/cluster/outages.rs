@@ -74,8 +74,8 @@ fn pods_go_without_their_unreadable_node_and_each_watch_that_is_down_shows_in_a_
 #[test]
 fn a_429_pauses_all_of_the_janitors_requests_for_as_long_as_it_asks() {
     const PAUSE: Duration = Duration::from_secs(3);
-    /// The window of 24, and a few that took the places of refused ones before the pause was known.
-    const MOST_AT_ONCE: usize = 32;
+    /// The window of 32, and a few that took the places of refused ones before the pause was known.
+    const MOST_AT_ONCE: usize = 42;
     /// For requests that were on their way when the first refusal was sent.
     const SLACK: Duration = Duration::from_secs(1);
     let bed = installed(&values());

@@ -192,7 +192,7 @@ impl World {
                 let owner = |number: &usize| OwnerRef {
                     uid: objects::workflow_uid(*number),
                     namespace: NAMESPACES[self.runs[*number].namespace].into(),
-                    name: format!("w{number}").into(),
+                    name: podledger::text::shared(format!("w{number}")).unwrap(),
                     kind,
                 };
                 let items = cluster.pages.keys().flat_map(pages).flat_map(|(_, page)| &page.items);

@@ -63,7 +63,7 @@ fn owner_of(finalizer: &str, pod: &wire::Pod) -> String {
 
 fn describe(phase: &Phase, pod: &Tracked) -> String {
     let Profile { family, controller, controller_in_short, .. } = pod.identity.engine;
-    let owner = pod.owner().map(|owner| format!("{} {}", owner.kind.kind, owner.name)).unwrap_or_default();
+    let owner = pod.owner().map(|owner| format!("{} {}", owner.kind.kind, &*owner.name)).unwrap_or_default();
     match phase {
         Phase::Running => "waits for the pod's work to end.".into(),
         Phase::Adopting => "has yet to adopt this pod, which missed the webhook.".into(),

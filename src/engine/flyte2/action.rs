@@ -2,7 +2,6 @@
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use compact_str::CompactString;
-use jiff::Timestamp;
 use prost::Message;
 use serde::Deserialize;
 
@@ -10,7 +9,7 @@ use crate::{
     engine::{
         family::Family,
         run::{RunResult, RunState},
-        seam::{Identity, Owner, WithJudge, lenient},
+        seam::{Condition, Identity, Owner, WithJudge, lenient},
     },
     outcome::{NameWanted, Verdict, Word},
     text,
@@ -46,16 +45,6 @@ struct Status {
 struct Error {
     code: CompactString,
     message: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Condition {
-    r#type: CompactString,
-    status: CompactString,
-    reason: CompactString,
-    message: String,
-    last_transition_time: Option<Timestamp>,
 }
 
 #[derive(Default, Deserialize)]

@@ -11,7 +11,7 @@ use crate::{
         family::Family,
         opted_in,
         run::{RunResult, RunState},
-        seam::{Owner, OwnerMeta, WithJudge, lenient, shortly_before},
+        seam::{Condition, Owner, OwnerMeta, WithJudge, lenient, shortly_before},
     },
     names::label,
     outcome::{Stop, StopCause, Verdict, Word},
@@ -49,16 +49,6 @@ struct Status {
     start_time: Option<Timestamp>,
     failed: u32,
     conditions: Vec<Condition>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Condition {
-    r#type: CompactString,
-    status: CompactString,
-    reason: CompactString,
-    message: String,
-    last_transition_time: Option<Timestamp>,
 }
 
 impl Status {

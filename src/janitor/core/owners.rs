@@ -168,7 +168,7 @@ impl Owners {
             Ok(event) => event.object,
             Err(error) => return cx.report_failure(Operation::Parse, None, &ApiError::unreadable(error)),
         };
-        let (reference, now) = (OwnerRef::of(kind, &owner), cx.now.cluster);
+        let (Some(reference), now) = (OwnerRef::of(kind, &owner), cx.now.cluster) else { return };
         self.reads.overtake(&reference);
         if is_gone {
             // An owner without finalizers goes with no time of deletion.

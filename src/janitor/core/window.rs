@@ -9,7 +9,7 @@ use super::{pods::Urgency, queue::FairQueue};
 use crate::{ledger::Series, pod::Uid};
 
 /// Enough to keep an API server busy. More would only lengthen the queue that its other clients stand in.
-const WINDOW: usize = 24;
+const WINDOW: usize = 32;
 const BACKGROUND_WINDOW: usize = 12;
 /// A request that takes this long, because a webhook stalls it for instance, gives up its place in the window.
 const STALLED_AFTER: Duration = Duration::from_millis(750);
@@ -103,7 +103,7 @@ mod tests {
         let first = sent(&mut window, now);
         assert_eq!((first.len(), first[1]), (WINDOW, 900));
         window.finish(Uid::from_u128(900));
-        assert_eq!(sent(&mut window, now), [23]);
+        assert_eq!(sent(&mut window, now), [WINDOW as u128 - 1]);
     }
 
     #[test]
