@@ -84,6 +84,10 @@ impl World {
         life.was_saved || self.runs[workflow].was_ended || (life.namespace == DOOMED && self.was_doomed)
     }
 
+    fn was_aborted(&self, id: Id) -> bool {
+        matches!(self.lives[id].place, Place::Subtask { workflow, .. } if self.runs[workflow].was_ended)
+    }
+
     fn is_past_cap(&self, pod: &Pod) -> bool {
         pod.deletion.is_some_and(|(first, ..)| first + HOLD_CAP <= self.second())
     }
@@ -139,6 +143,8 @@ impl World {
             (Plot::Abort, Failed) => life.was_shaken,
             // Its node could not be read, or the pod was gone before the node was known to be.
             (Plot::LoseNode, Aborted) => !is_calm || is_loose,
+            // Nobody saw the order, and a clock that stepped put the workflow's deletion before the exit.
+            (_, Aborted) if life.was_shaken && self.was_aborted(id) => true,
             // It vanished while no janitor watched, and was recorded as last seen.
             (_, Aborted) => !is_calm && (is_loose || life.was_shaken) && !self.cluster.pods.contains_key(&id),
             _ => false,
