@@ -150,6 +150,7 @@ impl Core {
         self.cx.now = now;
         self.timers.fire(&mut self.pods, now.instant);
         self.warnings.fire(&mut self.pods, now.instant);
+        self.owners.give_up_waiting(&mut self.pods, now.instant);
         if self.next_pass <= now.instant {
             self.pass();
         }
@@ -188,7 +189,8 @@ impl Core {
                 .flatten()
                 .min()
         };
-        sends.into_iter().chain(self.timers.next_due()).chain(self.warnings.next_due()).fold(self.next_pass, Ord::min)
+        let timers = [self.timers.next_due(), self.warnings.next_due(), self.owners.patience_ends(), sends];
+        timers.into_iter().flatten().fold(self.next_pass, Ord::min)
     }
 
     fn pass(&mut self) {

@@ -12,11 +12,18 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{context::Context, pods::Pods, protocol::Request, reads::Reads, recorder::Recorder, runs::Runs};
+use super::{
+    context::Context,
+    pods::Pods,
+    protocol::Request,
+    reads::{PATIENCE, Reads},
+    recorder::Recorder,
+    runs::Runs,
+};
 use crate::{
     cluster::{ApiError, watch::Change},
     engine::{Owner, OwnerKind, OwnerRef},
-    lifecycle::Tracked,
+    lifecycle::{Policy, Tracked},
     metrics::Operation,
     outcome::{Verdict, Word},
     pod::Uid,
@@ -31,11 +38,17 @@ pub struct Owners {
     /// Some owners that are gone, for their pods that turn up later, and whether the watch showed each one going.
     gone: BTreeMap<OwnerRef, bool>,
     reads: Reads<OwnerRef>,
-    sent_at: BTreeMap<OwnerRef, Timestamp>,
+    in_flight: BTreeMap<OwnerRef, Flight>,
     watched_kinds: BTreeSet<&'static OwnerKind>,
     pub runs: Runs,
     /// These are read one at a time, so that pods do not queue behind them.
     read_for_run: Option<OwnerRef>,
+}
+
+struct Flight {
+    sent_at: Timestamp,
+    /// While pods still wait for its answer, since when.
+    awaited_since: Option<Instant>,
 }
 
 /// Pairs of an owner's UID and a pod's. Many owners have a single pod, so they have no entry of their own.
@@ -86,7 +99,7 @@ impl Default for Owners {
             members: Members::default(),
             gone: BTreeMap::new(),
             reads: Reads::new(PARALLEL_READS),
-            sent_at: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
             watched_kinds: BTreeSet::new(),
             runs: Runs::default(),
             read_for_run: None,
@@ -143,7 +156,7 @@ impl Owners {
             Change::Deleted(line) => return self.judge_change(kind, line, true, pods, recorder, cx),
         };
         if has_missed_changes {
-            self.sent_at.keys().filter(|owner| owner.kind == kind).for_each(|owner| self.reads.overtake(owner));
+            self.in_flight.keys().filter(|owner| owner.kind == kind).for_each(|owner| self.reads.overtake(owner));
             // A restore of etcd brings owners back.
             self.gone.retain(|owner, _| owner.kind != kind);
             self.members.forget_verdicts(pods, |pod| pod.identity.engine.owner == Some(kind));
@@ -197,6 +210,20 @@ impl Owners {
         });
     }
 
+    /// A read can take many seconds to time out, and pods that can do without their owner do not wait for that.
+    pub fn give_up_waiting(&mut self, pods: &mut Pods, now: Instant) {
+        for (owner, flight) in &mut self.in_flight {
+            let Some(since) = flight.awaited_since.take_if(|since| *since + PATIENCE <= now) else { continue };
+            for owner in self.reads.count_as_unreadable(owner, since) {
+                self.members.tell(&owner, pods, |pod| change(pod, Verdict::Unread, Verdict::Unreadable));
+            }
+        }
+    }
+
+    pub fn patience_ends(&self) -> Option<Instant> {
+        self.in_flight.values().filter_map(|flight| flight.awaited_since).min().map(|since| since + PATIENCE)
+    }
+
     pub fn send(&mut self, pods: &Pods, cx: &mut Context) {
         if self.read_for_run.is_none() {
             self.read_for_run = self.runs.next_unread().inspect(|owner| self.reads.ask(owner, cx.now.instant));
@@ -205,7 +232,9 @@ impl Owners {
             self.read_for_run.as_ref() == Some(owner) || self.members.first_listener(owner, pods).is_some()
         };
         while let Some((owner, failures)) = self.reads.next(cx.now.instant, is_wanted) {
-            self.sent_at.insert(owner.clone(), cx.now.cluster);
+            // Whoever lets pods go would print a record that a slow read could still have had stored.
+            let awaited_since = (cx.policy == Policy::Wait).then_some(cx.now.instant);
+            self.in_flight.insert(owner.clone(), Flight { sent_at: cx.now.cluster, awaited_since });
             cx.send(Request::ReadOwner(owner), failures);
         }
     }
@@ -222,7 +251,7 @@ impl Owners {
         recorder: &mut Recorder,
         cx: &mut Context,
     ) {
-        let sent_at = self.sent_at.remove(reference).unwrap_or(Timestamp::MIN);
+        let sent_at = self.in_flight.remove(reference).map_or(Timestamp::MIN, |flight| flight.sent_at);
         let owner = match reply.as_ref().map_err(Clone::clone).and_then(|text| reference.parse(text.as_deref())) {
             Ok(owner) => owner,
             Err(error) => return self.on_failure(reference, &error, pods, cx),
@@ -324,6 +353,19 @@ mod tests {
         ];
         let expected = [Verdict::Unread, Verdict::Unread, Verdict::Unreadable, Verdict::Pending, Verdict::Over];
         assert_eq!(replies.map(|reply| bench.read(&reply)), expected);
+    }
+
+    #[test]
+    fn a_read_that_hangs_is_waited_for_only_a_few_seconds() {
+        let Bench { owners, pods, cx, .. } = &mut Bench::new();
+        owners.ask(pod(pods), cx.now.instant);
+        owners.send(pods, cx);
+        let due = owners.patience_ends().unwrap();
+        let verdicts = [cx.now.instant, due].map(|now| {
+            owners.give_up_waiting(pods, now);
+            pod(pods).word.verdict
+        });
+        assert_eq!((verdicts, due - cx.now.instant), ([Verdict::Unread, Verdict::Unreadable], Duration::from_secs(3)));
     }
 
     #[test]

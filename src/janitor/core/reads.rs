@@ -9,7 +9,7 @@ use super::context::{Context, MAX_TRIES_IN_A_CROWD};
 use crate::cluster::ApiError;
 
 /// After failing for this long an object counts as unreadable, and pods that can do without it go on.
-const PATIENCE: Duration = Duration::from_secs(3);
+pub const PATIENCE: Duration = Duration::from_secs(3);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 const LONGEST_EARLY_BACKOFF: Duration = Duration::from_secs(1);
 
@@ -101,9 +101,11 @@ impl<Key: Ord + Clone> Reads<Key> {
         let since = read.first_sent.unwrap_or(now);
         let longest = if read.is_unreadable { LONGEST_BACKOFF } else { LONGEST_EARLY_BACKOFF };
         self.due.insert((cx.retry_at(read.failures, longest), key.clone()));
-        if now - since < PATIENCE {
-            return Vec::new();
-        }
+        if now - since < PATIENCE { Vec::new() } else { self.count_as_unreadable(key, since) }
+    }
+
+    /// For a read that has had no answer since then. Returns the objects that count as unreadable from now on.
+    pub fn count_as_unreadable(&mut self, key: &Key, since: Instant) -> Vec<Key> {
         // If no read of this kind has worked meanwhile, those in the queue need not each find that out.
         let is_kind_down = self.last_success.is_none_or(|at| at < since);
         let affected =
