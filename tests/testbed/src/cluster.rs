@@ -114,7 +114,7 @@ impl Cluster {
         self.await_ready();
     }
 
-    fn etcd_client(&self) -> Client {
+    pub fn etcd_client(&self) -> Client {
         Client::new(format!("http://{}", self.etcd_address), String::new())
     }
 

@@ -10,6 +10,7 @@ mod cluster;
 pub mod flyte;
 mod gob;
 mod install;
+pub mod peer;
 pub mod pod;
 mod process;
 pub mod proxy;

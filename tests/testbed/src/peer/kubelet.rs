@@ -8,12 +8,12 @@ use std::{
     thread,
 };
 
-use serde_json::{Value, json};
-use testbed::{
+use crate::{
     Client, PATIENCE, items, merged,
     pod::{self, Pod},
     text, wait_for, wait_until,
 };
+use serde_json::{Value, json};
 
 use super::{PODS, proto};
 

@@ -1,12 +1,35 @@
-//! FlyteWorkflows as FlyteAdmin would submit them.
+//! FlytePropeller, whose binary `FLYTEPROPELLER_BIN` names, and FlyteWorkflows as FlyteAdmin would submit them.
+
+use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use testbed::{Client, PATIENCE, flyte, merged, text, wait_for};
 
-use crate::{TEAM, peer::Stage};
+use super::{Setup, Stage, TEAM};
+use crate::{Client, PATIENCE, flyte, merged, text, wait_for, wait_until};
 
 pub const SUCCEEDED: u64 = 3;
+
+pub fn stage(setup: Setup, binary: &str) -> Stage {
+    let stage = Stage::new(setup, binary);
+    let config = json!({
+        "propeller": {
+            "kube-config": stage.kubeconfig("flytepropeller"),
+            "create-flyteworkflow-crd": true, "enable-admin-launcher": false, "rawoutput-prefix": "file://data/raw", "prof-port": 0,
+            "workflow-reeval-duration": "2s", "downstream-eval-duration": "2s", "max-workflow-retries": 30,
+            "kube-client-config": {"qps": 100, "burst": 25},
+        },
+        "event": {"type": "log"}, "catalog-cache": {"type": "noop"},
+        "admin": {"endpoint": format!("dns:///{}", stage.bed.sandbox.address()), "insecure": true},
+        "tasks": {"task-plugins": {
+            "enabled-plugins": ["container", "sidecar", "k8s-array"],
+            "default-for-task-types": {"container": "container", "container_array": "k8s-array"},
+        }},
+    });
+    stage.start_controller(stage.command("FLYTEPROPELLER_BIN", config));
+    wait_until("propeller has made its resource", || stage.bed.api.get(&flyte::workflows(TEAM)).is_ok());
+    stage
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -102,6 +125,14 @@ impl Workflow {
     #[track_caller]
     pub fn await_end(&self) -> u64 {
         wait_for(&format!("{} has ended", self.name), PATIENCE, || self.final_phase())
+    }
+
+    /// Like `await_end`, but it polls only the cached label, since reading a large workflow would load the API server.
+    pub fn await_termination(&self, patience: Duration) -> u64 {
+        let (api, cached) = (self.api.brief(), format!("{}?resourceVersion=0", self.path));
+        let label = || api.get(&cached).body["metadata"]["labels"].get("termination-status").map(drop);
+        wait_for(&format!("{} is terminated", self.name), patience, label);
+        self.await_end()
     }
 
     /// Waits until propeller has saved that a node runs, which it does after making that node's pods.
