@@ -8,11 +8,12 @@ mod filter;
 mod installation;
 mod live;
 mod logging;
+mod lookup;
 mod outcomes;
 mod output;
+mod progress;
 mod release;
 mod report;
-mod runs;
 mod serve;
 mod session;
 mod status;
@@ -22,7 +23,7 @@ mod version;
 mod yaml;
 
 use std::{
-    io::{self, BufWriter, Write},
+    io::{BufWriter, Write},
     process::ExitCode,
 };
 
@@ -95,7 +96,7 @@ impl Client {
 }
 
 async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
-    let mut out = BufWriter::with_capacity(64 << 10, io::stdout());
+    let mut out = BufWriter::with_capacity(64 << 10, progress::Stdout);
     let code = match command {
         // Flushing standard output could block for good after this one.
         Command::Serve(settings) => return serve::run(*settings, &target).await.map(|()| ExitCode::SUCCESS),
@@ -103,6 +104,7 @@ async fn run(Cli { command, target }: Cli) -> Result<ExitCode> {
         Command::Version(options) => version::run(&target, &options, &mut out).await.map(|()| ExitCode::SUCCESS)?,
         Command::Client(client) => {
             let session = Session::open(&target).await?;
+            let _progress = progress::Spinner::start(&session.api);
             match client.run(&session, &mut out).await {
                 Err(error) if failure::denial(&error).is_some() && installation::lacks_crd(&session.api).await => {
                     anyhow::bail!(failure::NO_CRD)

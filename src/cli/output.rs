@@ -11,7 +11,7 @@ use console::{Style, Term, measure_text_width};
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use serde::Serialize;
 
-use super::yaml;
+use super::{progress, yaml};
 use crate::{engine::RunState, ledger::read::Reading, outcome::Outcome, text};
 
 pub const UNKNOWN: &str = "-";
@@ -79,7 +79,7 @@ pub fn program() -> &'static str {
 /// A line for the person, which stays out of piped output.
 pub fn tell(line: &str) {
     // With standard error closed there is nobody to tell.
-    let _ = writeln!(io::stderr(), "{}", text::inert(line));
+    let _ = progress::aside(|| writeln!(io::stderr(), "{}", text::inert(line)));
 }
 
 pub fn warn_of(reading: &Reading) {

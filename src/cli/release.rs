@@ -15,6 +15,7 @@ use super::{
     filter::trimmed,
     installation, live,
     output::{self, count, some_of},
+    progress,
     session::Session,
 };
 use crate::{
@@ -109,6 +110,7 @@ pub fn confirm(question: &str, is_confirmed: bool) -> Result<()> {
     if is_confirmed {
         return Ok(());
     }
+    progress::end();
     write!(io::stderr(), "{question}? Unfinished pods lose their protection. [y/N] ")?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
@@ -131,6 +133,7 @@ pub async fn release(
     out: &mut dyn Write,
 ) -> Result<()> {
     live::read_warnings(api, &mut pods).await;
+    progress::end();
     let (total, progress) = (pods.len(), ProgressBar::new(pods.len() as u64));
     let (mut stored, mut unstored, mut refused) = (0, BTreeMap::<String, usize>::new(), Vec::new());
     let on_report = |report| {

@@ -9,15 +9,19 @@ use serde::Serialize;
 
 use super::{
     filter::{Filter, is_among},
+    lookup::{Ticket, Workflows},
     output::{self, Format, ListFormat, cell, moment, span},
-    runs::{self, Ticket, Workflows},
     session::Session,
     table::{self, ALWAYS, Look, Table},
 };
 use crate::{
-    ledger::{Record, keep_earliest, read},
+    ledger::{
+        Record, keep_earliest,
+        read::{self, Extent},
+    },
     outcome::{Counts, Loss, Outcome},
     pod::amount::Cores,
+    runs,
     text::{self, Shared},
     values::duration,
 };
@@ -188,10 +192,12 @@ const COLUMNS: [Column; 11] = [
     Column { title: "SCHEDULER", need: 2, cell: |it| it.preempted_by_scheduler.to_string() },
 ];
 
-/// The rows, worst first, and when the oldest record's pod ended.
+/// The rows, worst first, and when the oldest record's pod ended, unless that was before `--since`.
 async fn rows(session: &Session, options: &Options, now: Timestamp) -> Result<(Vec<Row>, Option<Timestamp>)> {
     let (mut workflows, mut shares, mut oldest) = (Workflows::default(), Vec::new(), None::<Timestamp>);
-    let reading = read::all(&session.api, session.namespace(), |record| {
+    let needs_workflows = options.by == By::Workflow || !options.filter.workflow.is_empty();
+    let extent = if needs_workflows { Extent::Runs } else { Extent::Pages };
+    let reading = read::recent(&session.api, session.namespace(), options.since, extent, |record| {
         oldest = oldest.into_iter().chain([record.ended_at()]).min();
         let is_counted = now.duration_since(record.ended_at()) <= options.since && options.filter.selects(&record);
         let workflow = workflows.note(&record);
@@ -211,7 +217,7 @@ async fn rows(session: &Session, options: &Options, now: Timestamp) -> Result<(V
     let mut rows: Vec<_> = by_name.into_iter().map(|(name, row)| Row { name: name.map(Into::into), ..row }).collect();
     rows.iter_mut().for_each(Row::round);
     rows.sort_by(|a, b| b.badness().partial_cmp(&a.badness()).unwrap_or(Ordering::Equal));
-    Ok((rows, oldest))
+    Ok((rows, oldest.filter(|_| !reading.has_older)))
 }
 
 fn print_table(out: &mut dyn Write, rows: &[Row], options: &Options) -> std::io::Result<()> {

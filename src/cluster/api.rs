@@ -4,7 +4,7 @@ use std::{
     path::PathBuf,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicI64, Ordering},
+        atomic::{AtomicI64, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -153,13 +153,15 @@ struct Shared {
     /// With the time when it was made.
     client: Mutex<(Client, Instant)>,
     clock_offset_seconds: AtomicI64,
+    received_bytes: AtomicU64,
 }
 
 impl Api {
     pub async fn connect(source: Source, deadline: Option<Duration>) -> anyhow::Result<Self> {
         let (client, server) = source.connect().await?;
         let client = Mutex::new((client, Instant::now()));
-        let shared = Arc::new(Shared { source, server, client, clock_offset_seconds: AtomicI64::new(0) });
+        let shared =
+            Arc::new(Shared { source, server, client, clock_offset_seconds: 0.into(), received_bytes: 0.into() });
         Ok(Self { shared, deadline: deadline.unwrap_or(DEADLINE), waits_out_throttling: true })
     }
 
@@ -180,6 +182,15 @@ impl Api {
 
     pub fn server(&self) -> &str {
         &self.shared.server
+    }
+
+    /// The size of the objects that have been read so far.
+    pub fn received_bytes(&self) -> u64 {
+        self.shared.received_bytes.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn count_received(&self, object: &Bytes) {
+        self.shared.received_bytes.fetch_add(object.len() as u64, Ordering::Relaxed);
     }
 
     pub fn default_namespace(&self) -> String {
@@ -263,7 +274,8 @@ impl Api {
     }
 
     pub async fn bytes(&self, call: Call) -> Result<Bytes, ApiError> {
-        self.by_deadline(&call, async { collect(self.send(&call).await?).await }).await
+        let body = self.by_deadline(&call, async { collect(self.send(&call).await?).await }).await;
+        body.inspect(|body| self.count_received(body))
     }
 
     pub async fn json<T: DeserializeOwned>(&self, call: Call) -> Result<T, ApiError> {

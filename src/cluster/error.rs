@@ -97,6 +97,11 @@ impl ApiError {
         })
     }
 
+    /// Whether someone else wrote or deleted the object first.
+    pub fn is_lost_race(&self) -> bool {
+        self.is_conflict() || matches!(self, Self::Gone(_))
+    }
+
     /// Whether a webhook or a policy turned the write down, which it will do again.
     pub fn is_denial(&self) -> bool {
         matches!(self, Self::Refused(status) if status.message.contains("denied"))

@@ -76,6 +76,7 @@ impl List {
 pub async fn for_each<T: Message + Default>(api: &Api, list: Call, mut visit: impl FnMut(T)) -> Result<(), ApiError> {
     let mut list = List::open(api, list).await?;
     while let Some(item) = list.next().await? {
+        api.count_received(&item);
         visit(T::decode(item).map_err(ApiError::unreadable)?);
     }
     Ok(())

@@ -10,6 +10,7 @@ use crate::{
     ledger::store::{self, Contents},
     names::FIELD_MANAGER,
     pod::{node::NodeView, wire},
+    runs::summary,
     text,
 };
 
@@ -31,7 +32,8 @@ fn span_of(request: &Request) -> Span {
         Request::ListPages(run)
         | Request::ReadPages(run, _)
         | Request::WritePage(run, _)
-        | Request::DeletePage(run, _) => {
+        | Request::DeletePage(run, _)
+        | Request::Summarize(run) => {
             debug_span!("request", kind, namespace = &*run.namespace, run = &*run.stem)
         }
         Request::ListRuns(_) | Request::ListAllPages => debug_span!("request", kind),
@@ -61,6 +63,9 @@ async fn answer(api: &Api, request: &Request) -> Result<Reply, ApiError> {
         Request::ListAllPages => Reply::AllPages(Ok(Box::pin(store::heads(api, None, "")).await?)),
         Request::DeletePage(series, page) => {
             Reply::Deletion(series.clone(), Ok(store::delete(api, series, *page).await?))
+        }
+        Request::Summarize(series) => {
+            Reply::Summarized(series.clone(), Ok(Box::pin(summary::write(api, series)).await?))
         }
         Request::Warn { pod, reason, message } => {
             let now = format!("{:.0}", api.now());

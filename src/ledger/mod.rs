@@ -10,6 +10,7 @@ pub mod read;
 mod record;
 mod series;
 pub mod store;
+pub mod summary;
 
 pub use self::{
     earliest::{Origin, keep_earliest},

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use compact_str::CompactString;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{
     Deserialize, Serialize,
@@ -11,7 +11,7 @@ use serde::{
 };
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{item::Item, record::Record, series::Series};
+use super::{item::Item, record::Record, series::Series, summary};
 use crate::{
     engine::RunResult,
     names::label,
@@ -23,7 +23,7 @@ pub const GROUP: &str = "podledger.io";
 pub const VERSION: &str = "v1alpha1";
 pub const KIND: &str = "PodLedger";
 /// These two let the pruner work from metadata alone.
-const BYTES_ANNOTATION: &str = "podledger.io/bytes";
+pub(super) const BYTES_ANNOTATION: &str = "podledger.io/bytes";
 const WRITTEN_ANNOTATION: &str = "podledger.io/written";
 /// The UIDs of the runs whose results are on the page, so that those without one are found from metadata too.
 const RESULTS_ANNOTATION: &str = "podledger.io/results";
@@ -68,15 +68,29 @@ pub(super) struct Outgoing {
 }
 
 /// What a page's metadata says of it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct PageHead {
     pub number: u32,
     pub version: u64,
     pub bytes: u32,
     pub written_at: Timestamp,
+    /// The API server raises it when the content changes, but not for a change of metadata.
+    pub generation: i64,
+    /// Which pages the summary on this one is of.
+    pub summary_of: Option<summary::Stamp>,
 }
 
 impl PageHead {
+    /// Whether it can hold a pod that ended so lately, by a node's clock that is a little ahead.
+    pub fn was_written_within(&self, span: SignedDuration, now: Timestamp) -> bool {
+        now.duration_since(self.written_at) <= span.saturating_add(SignedDuration::from_mins(1))
+    }
+
+    /// Times are in whole seconds, and within one the resource version tells the order.
+    pub fn recency(&self) -> (Timestamp, u64) {
+        (self.written_at, self.version)
+    }
+
     pub(super) fn of(number: u32, meta: &wire::Meta, now: Timestamp) -> Self {
         // A time far in the future was put there by hand. One that is slightly ahead is another replica's clock.
         let is_believable = |written: &Timestamp| written.duration_since(now).as_mins() < 1;
@@ -86,6 +100,8 @@ impl PageHead {
             version: meta.version(),
             bytes: wire::parse(meta.annotation(BYTES_ANNOTATION)).unwrap_or_default(),
             written_at: written.or(wire::timestamp(meta.creation_timestamp)).unwrap_or(now),
+            generation: meta.generation,
+            summary_of: wire::parse(meta.annotation(summary::STAMP_ANNOTATION)),
         }
     }
 }
@@ -158,6 +174,7 @@ impl Page<'_> {
         let uids: Vec<_> = runs.iter().filter_map(|run| word(run, "uid")).collect();
         metadata.annotations.extend((!uids.is_empty()).then(|| (RESULTS_ANNOTATION.into(), uids.join(","))));
         let status = serde_json::value::to_raw_value(&Status::of(records, runs))?;
+        metadata.annotations.retain(|key, _| key != summary::ANNOTATION && key != summary::STAMP_ANNOTATION);
         metadata.name = series.page_name(number);
         metadata.labels.insert(label::RUN.into(), series.stem.to_string());
         metadata
@@ -169,7 +186,7 @@ impl Page<'_> {
 }
 
 /// The size of this JSON in etcd. Go's encoder writes a few more characters than ours as six-byte escapes.
-fn stored_length(json: &str) -> usize {
+pub(super) fn stored_length(json: &str) -> usize {
     let escaped = json.matches(['<', '>', '&', '\u{2028}', '\u{2029}']);
     json.len() + escaped.map(|character| 6 - character.len()).sum::<usize>()
 }

@@ -93,8 +93,7 @@ pub fn plan(runs: Heads, in_use: &BTreeMap<Series, Use>, limits: Limits, now: Ti
     }
     let mut largest: BinaryHeap<(u64, _)> = BinaryHeap::new();
     for (namespace, runs) in &mut by_namespace {
-        // Times are in whole seconds, and within one the resource version tells the order.
-        runs.sort_by_cached_key(|(_, pages)| (age(pages), Reverse(pages.iter().map(|page| page.version).max())));
+        runs.sort_by_cached_key(|(_, pages)| Reverse(pages.iter().map(PageHead::recency).max()));
         largest.push((runs.iter().map(|(_, pages)| bytes(pages)).sum(), namespace.clone()));
     }
     let mut total: u64 = largest.iter().map(|(bytes, _)| bytes).sum();
@@ -125,7 +124,9 @@ mod tests {
             let written_at = now - SignedDuration::from_secs(age);
             (
                 series(namespace, stem),
-                (0..count).map(|number| PageHead { number, version, bytes: 10, written_at }).collect(),
+                (0..count)
+                    .map(|number| PageHead { number, version, bytes: 10, written_at, ..<_>::default() })
+                    .collect(),
             )
         });
         let in_use = in_use.into_iter().map(|(stem, usage)| (series("a", stem), usage)).collect();

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::{StreamExt, stream};
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, stream};
+use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -10,15 +12,19 @@ use super::{
     page::{Page, PageHead},
     record::Record,
     series::{Series, path},
-    store,
+    store::{self, Heads},
 };
 use crate::{
     cluster::{Api, ApiError, Call},
     engine::RunResult,
 };
 
-const PARALLEL_READS: usize = 4;
+const PARALLEL_READS: usize = 8;
 const PAGES_PER_LIST: usize = 50;
+/// Reading a series by name costs the API server about as much as this many small pages in a list.
+const LISTED_PAGES_PER_SERIES: usize = 4;
+/// So many are read by name within a second, however little that leaves out.
+const FEW_SERIES: usize = 500;
 /// The first release put this on a page with a record of another run than the page's own.
 const STRAYS_LABEL: &str = "podledger.io/strays";
 
@@ -30,6 +36,8 @@ pub struct Reading {
     /// The records that were spoilt by hand, and where the first one is.
     pub spoilt_count: usize,
     pub first_spoilt: Option<String>,
+    /// The ledgers reach back further than the time that was asked for.
+    pub has_older: bool,
     pages_read: BTreeMap<Series, BTreeSet<u32>>,
 }
 
@@ -72,45 +80,64 @@ impl Reading {
         }
     }
 
-    /// Reads, in order, those of the pages that still exist.
-    async fn read_pages(
-        &mut self,
-        api: &Api,
-        series: &Series,
-        listed: &[PageHead],
-        visit: &mut impl FnMut(Record),
-    ) -> Result<(), ApiError> {
-        let mut texts = stream::iter(listed).map(|page| store::text(api, series, page.number)).buffered(PARALLEL_READS);
-        while let Some(text) = texts.next().await {
-            if let Some(text) = text? {
-                self.read_page(&text, visit);
-            }
-        }
-        Ok(())
+    /// Takes the pages that are not read for present, so that their runs do not count as partial.
+    pub fn pass_over(&mut self, series: &Series, pages: &[PageHead]) {
+        self.pages_read.entry(series.clone()).or_default().extend(pages.iter().map(|page| page.number));
     }
 
-    /// Visits the records of a series whose pages have been listed.
-    pub async fn read_series(
-        &mut self,
-        api: &Api,
-        series: &Series,
-        listed: &[PageHead],
-        visit: &mut impl FnMut(Record),
-    ) -> Result<(), ApiError> {
-        self.read_pages(api, series, listed, visit).await?;
-        // The cache may not have the newest pages yet.
-        let mut next = listed.last().map_or(0, |last| last.number.wrapping_add(1));
-        while let Some(text) = store::text(api, series, next).await? {
-            self.read_page(&text, visit);
-            next = next.wrapping_add(1);
+    pub fn has_seen(&self, series: &Series) -> bool {
+        self.pages_read.contains_key(series)
+    }
+
+    async fn fetch(&mut self, api: &Api, parts: Vec<Part<'_>>, visit: &mut impl FnMut(Record)) -> Result<(), ApiError> {
+        // Boxed, since the compiler cannot tell that a closure's future which borrows its argument may change threads.
+        let fetches: Vec<_> = parts.into_iter().map(|part| part.texts(api).boxed()).collect();
+        let mut replies = stream::iter(fetches).buffered(PARALLEL_READS);
+        while let Some(texts) = replies.next().await {
+            texts?.iter().for_each(|text| self.read_page(text, visit));
         }
         Ok(())
     }
 }
 
-pub async fn series(api: &Api, series: &Series, mut visit: impl FnMut(Record)) -> Result<Reading, ApiError> {
-    let mut reading = Reading::default();
-    reading.read_series(api, series, &store::heads_of(api, series).await?, &mut visit).await.map(|()| reading)
+/// A series' listed pages, from any one of them to its last.
+pub type Tail<'a> = (&'a Series, &'a [PageHead]);
+
+enum Part<'a> {
+    Listed(&'a Series, PageHead),
+    /// This page and all after it, as they are now: the list comes from a cache, which may lack the newest records.
+    From(&'a Series, u32),
+}
+
+impl<'a> Part<'a> {
+    fn of((series, pages): Tail<'a>) -> impl Iterator<Item = Self> {
+        let (last, earlier) = pages.split_last().map_or((0, pages), |(last, earlier)| (last.number, earlier));
+        earlier.iter().map(|page| Self::Listed(series, *page)).chain([Self::From(series, last)])
+    }
+
+    async fn texts(self, api: &Api) -> Result<Vec<Bytes>, ApiError> {
+        match self {
+            Self::Listed(series, page) => Ok(Vec::from_iter(store::listed_text(api, series, page).await?)),
+            Self::From(series, mut number) => {
+                let mut texts = Vec::new();
+                while let Some(text) = store::text(api, series, number).await? {
+                    texts.push(text);
+                    number = number.wrapping_add(1);
+                }
+                Ok(texts)
+            }
+        }
+    }
+}
+
+/// Visits the records of these pages, in order.
+pub async fn pages(api: &Api, tails: &[Tail<'_>], mut visit: impl FnMut(Record)) -> Result<Reading, ApiError> {
+    let (mut reading, parts) = (Reading::default(), tails.iter().copied().flat_map(Part::of).collect());
+    reading.fetch(api, parts, &mut visit).await.map(|()| reading)
+}
+
+pub async fn series(api: &Api, series: &Series, visit: impl FnMut(Record)) -> Result<Reading, ApiError> {
+    pages(api, &[(series, &store::heads_of(api, series).await?)], visit).await
 }
 
 /// Reads one page, which is enough to tell what a series is about.
@@ -121,7 +148,61 @@ pub async fn sample(
     mut visit: impl FnMut(Record),
 ) -> Result<Reading, ApiError> {
     let mut reading = Reading::default();
-    reading.read_pages(api, series, &[page], &mut visit).await.map(|()| reading)
+    reading.fetch(api, vec![Part::Listed(series, page)], &mut visit).await.map(|()| reading)
+}
+
+/// Of each series, the pages from the first that is picked.
+pub fn tails(listed: &Heads, is_picked: impl Fn(&PageHead) -> bool) -> Vec<Tail<'_>> {
+    listed.iter().filter_map(|(series, pages)| Some((series, &pages[pages.iter().position(&is_picked)?..]))).collect()
+}
+
+/// Visits the records of these of the listed pages, and of the others too where one list of all costs less.
+pub async fn at_least(
+    api: &Api,
+    namespace: Option<&str>,
+    listed: &Heads,
+    tails: &[Tail<'_>],
+    visit: impl FnMut(Record),
+) -> Result<Reading, ApiError> {
+    let (wanted, total) =
+        (tails.iter().map(|(_, pages)| pages.len()).sum::<usize>(), listed.values().map(Vec::len).sum());
+    let is_one_list = wanted == total && total <= PAGES_PER_LIST;
+    if is_one_list || (tails.len() > FEW_SERIES && tails.len() * LISTED_PAGES_PER_SERIES > total) {
+        return all(api, namespace, visit).await;
+    }
+    let mut reading = pages(api, tails, visit).await?;
+    for (series, tail) in tails {
+        let all = listed.get(series).map_or(&[][..], Vec::as_slice);
+        reading.pass_over(series, &all[..all.len().saturating_sub(tail.len())]);
+    }
+    Ok(reading)
+}
+
+/// How much to read of a series that has recent pages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Pages,
+    /// For a question that its older records bear on, such as which attempt was the last.
+    Runs,
+}
+
+/// Visits at least the records of the pods that ended within `span`.
+pub async fn recent(
+    api: &Api,
+    namespace: Option<&str>,
+    span: SignedDuration,
+    extent: Extent,
+    visit: impl FnMut(Record),
+) -> Result<Reading, ApiError> {
+    let (listed, now) = (store::heads(api, namespace, "").await?, api.now());
+    let mut tails = tails(&listed, |page| page.was_written_within(span, now));
+    if extent == Extent::Runs {
+        for (series, pages) in &mut tails {
+            *pages = &listed[series];
+        }
+    }
+    let has_older = listed.values().flatten().any(|page| !page.was_written_within(span, now));
+    Ok(Reading { has_older, ..at_least(api, namespace, &listed, &tails, visit).await? })
 }
 
 /// Visits the records of one run, at a cost that does not depend on other runs.
@@ -144,11 +225,10 @@ pub async fn run(
             visit(record);
         }
     };
-    for (series, pages) in &listed {
-        reading.read_series(api, series, pages, &mut visit).await?;
-    }
+    let parts = listed.iter().flat_map(|(series, pages)| Part::of((series, pages)));
+    reading.fetch(api, parts.collect(), &mut visit).await?;
     for (series, pages) in &strays {
-        reading.read_pages(api, series, pages, &mut visit).await?;
+        reading.fetch(api, pages.iter().map(|page| Part::Listed(series, *page)).collect(), &mut visit).await?;
         reading.pages_read.remove(series);
     }
     reading.results.retain(|(_, result)| result.run.to_lowercase() == run);

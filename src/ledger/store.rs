@@ -50,10 +50,21 @@ pub struct PageWrite {
 
 /// Lists from the API server's cache, which can be a little behind: selecting by label in etcd would decode every page.
 pub async fn heads(api: &Api, namespace: Option<&str>, selector: &str) -> Result<Heads, ApiError> {
+    heads_with(api, namespace, selector, |_, _, _| {}).await
+}
+
+/// Also shows each page's metadata to `see`.
+pub(super) async fn heads_with(
+    api: &Api,
+    namespace: Option<&str>,
+    selector: &str,
+    mut see: impl FnMut(&Series, u32, &wire::Meta),
+) -> Result<Heads, ApiError> {
     let call = Call::get(format!("{}?resourceVersion=0&labelSelector={selector}", path(namespace)));
     let (mut heads, now) = (Heads::new(), api.now());
     list::for_each(api, call.accept(METADATA_LIST), |wire::Object { metadata }| {
         if let Some((series, number)) = Series::of_page(&metadata) {
+            see(&series, number, &metadata);
             heads.entry(series).or_default().push(PageHead::of(number, &metadata, now));
         }
     })
@@ -94,6 +105,11 @@ pub async fn heads_of(api: &Api, series: &Series) -> Result<Vec<PageHead>, ApiEr
 
 pub(super) async fn text(api: &Api, series: &Series, number: u32) -> Result<Option<Bytes>, ApiError> {
     found(api.bytes(Call::get(series.page_path(number))).await)
+}
+
+/// At least as new as its head. The API server's cache answers this, which spares it decoding the page.
+pub(super) async fn listed_text(api: &Api, series: &Series, page: PageHead) -> Result<Option<Bytes>, ApiError> {
+    found(api.bytes(Call::get(format!("{}?resourceVersion={}", series.page_path(page.number), page.version))).await)
 }
 
 /// Each of the pages, or `None` for one that is gone.

@@ -37,6 +37,15 @@ pub struct PodWrite {
     pub removed_finalizers: Vec<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_map")]
     pub labels: Vec<(&'static str, CompactString)>,
+    /// Only for a write that deletes the pod, and so is never stored. It spares the API server working out who owns
+    /// each field, which is a large part of a patch's cost.
+    #[serde(rename = "managedFields", skip_serializing_if = "std::ops::Not::not", serialize_with = "one_empty_entry")]
+    pub skips_field_tracking: bool,
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn one_empty_entry<S: Serializer>(_: &bool, serializer: S) -> Result<S::Ok, S::Error> {
+    [serde_json::Map::new()].serialize(serializer)
 }
 
 fn as_map<S: Serializer>(pairs: &[(&'static str, CompactString)], serializer: S) -> Result<S::Ok, S::Error> {
@@ -59,12 +68,14 @@ impl Patch {
     }
 
     pub fn write(self, pod: &Tracked) -> PodWrite {
+        let deletes_pod = !self.is_pinned() && pod.goes_with(self.leaves(pod.holders));
         let mut write = PodWrite {
             uid: pod.reference.uid,
             resource_version: self.is_pinned().then(|| pod.view.version.to_compact_string()),
             added_finalizers: if self == Self::Adopt { &[FINALIZER] } else { &[] },
             removed_finalizers: Vec::new(),
             labels: Vec::new(),
+            skips_field_tracking: deletes_pod,
         };
         if self != Self::Adopt && pod.is_protected() {
             write.removed_finalizers.push(FINALIZER);
@@ -75,7 +86,7 @@ impl Patch {
         match self {
             Self::Adopt => write.labels.extend(pod.identity.labels()),
             // The API server would work on the labels of a pod that is going, and then never store them.
-            Self::Release { outcome, .. } if !pod.goes_with(self.leaves(pod.holders)) => {
+            Self::Release { outcome, .. } if !deletes_pod => {
                 let outcome = (label::OUTCOME, CompactString::const_new(outcome.into()));
                 write.labels.extend(pod.identity.labels().chain([outcome]));
             }

@@ -82,6 +82,7 @@ pub enum Operation {
     Read,
     Record,
     Release,
+    Summarize,
     Throttle,
     Watch,
 }

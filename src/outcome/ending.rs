@@ -43,7 +43,7 @@ impl Outcome {
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Counts {
     pub succeeded: usize,
     pub failed: usize,

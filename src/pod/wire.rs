@@ -31,6 +31,7 @@ wire! {
         #[prost(bytes = "bytes", tag = "3")] namespace: Bytes,
         #[prost(bytes = "bytes", tag = "5")] uid: Bytes,
         #[prost(bytes = "bytes", tag = "6")] resource_version: Bytes,
+        #[prost(int64, tag = "7")] generation: i64,
         #[prost(message, optional, tag = "8")] creation_timestamp: Option<Time>,
         #[prost(message, optional, tag = "9")] deletion_timestamp: Option<Time>,
         #[prost(int64, tag = "10")] deletion_grace_period_seconds: i64,

@@ -15,6 +15,7 @@ mod faults;
 mod filing;
 mod flyte;
 mod flyte2;
+mod frugality;
 mod hold;
 mod hostile;
 mod jobs;

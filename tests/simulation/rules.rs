@@ -101,6 +101,8 @@ impl World {
             "{story} loses another's finalizer"
         );
         assert!(write.labels.iter().all(|(key, _)| key.starts_with("podledger.io/")), "{story} gets another's label");
+        let stays = write.skips_field_tracking && !after.is_due_to_vanish();
+        assert!(!stays || life.was_shaken, "{story} stays and loses its managed fields");
         let is_written_down =
             recorded.is_some() || (life.was_printed && (call.policy != Policy::Wait || life.namespace == DOOMED));
 

@@ -86,6 +86,7 @@ fn head(number: u32, page: &Page) -> PageHead {
         version: page.version,
         bytes: page.bytes(),
         written_at: Timestamp::from_second(page.written_at).unwrap(),
+        ..PageHead::default()
     }
 }
 
@@ -238,6 +239,14 @@ impl World {
                 }
                 self.note_pruned(series);
                 Reply::Deletion(series.clone(), Ok(()))
+            }
+            // A summary changes no record, but whoever knew the last page by its version now meets a conflict.
+            Request::Summarize(series) => {
+                let version = self.cluster.next_revision();
+                let last = self.cluster.pages.get_mut(series).and_then(|pages| pages.values_mut().next_back());
+                last.into_iter().for_each(|page| page.version = version);
+                self.tally.note("summaries");
+                Reply::Summarized(series.clone(), Ok(()))
             }
             Request::Warn { .. } => Reply::Warned(Ok(())),
         })

@@ -2,6 +2,7 @@
 
 mod ending;
 mod scope;
+mod search;
 mod waiting;
 
 use std::io::Write;
@@ -12,15 +13,15 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 pub use self::ending::size;
-use self::{ending::evidence, scope::Scope, waiting::Waiting};
+use self::{ending::evidence, scope::Scope, search::records_named, waiting::Waiting};
 use super::{
     live,
     output::{Format, field, moment, paragraph, program},
     session::Session,
 };
 use crate::{
-    cluster::{Api, ApiError, Call, api::PROTOBUF, collection, list, served},
-    ledger::{Record, keep_earliest, read, store},
+    cluster::{Call, api::PROTOBUF, collection, list, served},
+    ledger::{Record, read},
     lifecycle::Tracked,
     pod::wire,
     values::object_name,
@@ -122,22 +123,6 @@ async fn explain(session: &Session, name: &str) -> Result<Explanation> {
         present,
         namesakes,
     })
-}
-
-/// Oldest first. A pod's name nearly always starts with its run's, which spares reading the others.
-async fn records_named(api: &Api, namespace: Option<&str>, name: &str) -> Result<Vec<Record>, ApiError> {
-    let mut records = Vec::new();
-    let runs = store::heads(api, namespace, "").await?;
-    for (series, pages) in runs.iter().filter(|(series, _)| name.starts_with(&format!("{}-", series.stem))) {
-        let mut keep = |record: Record| records.extend((record.pod == name).then_some(record));
-        read::Reading::default().read_series(api, series, pages, &mut keep).await?;
-    }
-    if records.is_empty() {
-        read::all(api, namespace, |record| records.extend((record.pod == name).then_some(record))).await?;
-    }
-    keep_earliest(&mut records, Record::origin);
-    records.sort_by_key(|record| record.recorded_at);
-    Ok(records)
 }
 
 fn print(out: &mut dyn Write, it: &Explanation, now: Timestamp) -> Result<()> {

@@ -73,6 +73,9 @@ fn describe(phase: &Phase, pod: &Tracked) -> String {
         Phase::Reading(_) | Phase::Recording(_) => {
             "has yet to record this pod, which takes a second when all is well.".into()
         }
+        Phase::Releasing(_) if !pod.is_being_deleted() => {
+            "has yet to release this pod. When many end at once, that waits up to 30 s for the engine to finish.".into()
+        }
         Phase::Releasing(_) => "has yet to release this pod, which takes a second when all is well.".into(),
         Phase::LeftToEngine => {
             format!(

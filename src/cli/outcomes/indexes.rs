@@ -7,8 +7,8 @@ use anyhow::{Result, bail};
 use crate::{
     cli::{
         filter::is_among,
+        lookup::Found,
         output::{self, cell, some_of},
-        runs::Found,
     },
     engine::RunState,
     ledger::Record,

@@ -14,12 +14,16 @@ use super::filter::trimmed;
 use super::{
     filter::{Filter, is_among},
     installation,
+    lookup::{self, Found, Workflows},
     output::{self, program},
-    runs::{self, Attempt, Found, Workflows},
     session::Session,
 };
 use crate::{
-    ledger::{Record, keep_earliest, read},
+    ledger::{
+        Record, keep_earliest,
+        read::{self, Extent},
+    },
+    runs::{self, Attempt},
     values::duration,
 };
 
@@ -33,7 +37,7 @@ pub struct Options {
     #[arg(long = "run", value_parser = trimmed, value_name = "RUN")]
     run_flag: Option<String>,
     /// Which of the runs of one name [default: the newest]
-    #[arg(long, value_parser = runs::uid_prefix, value_name = "PREFIX", requires = "one_run")]
+    #[arg(long, value_parser = lookup::uid_prefix, value_name = "PREFIX", requires = "one_run")]
     uid: Option<String>,
     /// Only each subtask's last attempt, and none while that still runs. The filters apply afterwards
     #[arg(long)]
@@ -96,7 +100,7 @@ enum Source<'a> {
 async fn fill(session: &Session, options: &Options, source: Source<'_>, sheet: &mut Sheet) -> Result<bool> {
     let (api, now) = (&session.api, session.api.now());
     let pods = if options.latest {
-        runs::unreleased_pods(session, &installation::settings(api).await?).await?
+        lookup::unreleased_pods(session, &installation::settings(api).await?).await?
     } else {
         Vec::new()
     };
@@ -111,9 +115,12 @@ async fn fill(session: &Session, options: &Options, source: Source<'_>, sheet: &
             origins.push((record.origin(), add(record)));
         }
     };
-    let reading = match source {
-        Source::Named(run) => read::run(api, session.namespace(), run, visit).await?,
-        Source::All | Source::Workflow(_) => read::all(api, session.namespace(), visit).await?,
+    let extent = if options.latest || !options.filter.workflow.is_empty() { Extent::Runs } else { Extent::Pages };
+    let reading = match (source, options.since) {
+        (Source::Named(run), _) => read::run(api, session.namespace(), run, visit).await?,
+        (Source::All, Some(since)) => read::recent(api, session.namespace(), since, extent, visit).await?,
+        // Only its older runs can tell an idle workflow from a name that is mistyped.
+        (Source::All | Source::Workflow(_), _) => read::all(api, session.namespace(), visit).await?,
     };
     attempts.extend(pods.iter().map(|pod| Attempt::live(pod, now, &mut add)));
     keep_earliest(&mut origins, |(origin, _)| *origin);
@@ -132,7 +139,7 @@ async fn fill(session: &Session, options: &Options, source: Source<'_>, sheet: &
     }
     let wanted = rows.iter().filter(|(ticket, _)| is_among(&options.filter.workflow, names.of(*ticket)));
     sheet.keep(&wanted.filter_map(|(_, row)| *row).collect());
-    Ok(!rows.is_empty())
+    Ok(!rows.is_empty() || reading.has_older)
 }
 
 pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<()> {
@@ -145,7 +152,7 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
         Some(name) if options.spans_namesakes() && fill(session, options, Source::Named(name), &mut sheet).await? => {
             true
         }
-        Some(name) => match runs::find(session, &installation::settings(api).await?, name, options.uid.as_deref())
+        Some(name) => match lookup::find(session, &installation::settings(api).await?, name, options.uid.as_deref())
             .await?
         {
             Some(found) => {

@@ -3,9 +3,9 @@
 use std::{cmp::Reverse, collections::HashSet};
 
 use crate::{
-    cli::runs::{Attempt, State, Subtask},
     ledger::Record,
     outcome::{Outcome, reason},
+    runs::{Attempt, State, Subtask},
 };
 
 /// The reasons of pods that were stopped because their run had already come to its end.
@@ -77,8 +77,8 @@ pub fn overlooked<'a>(subtasks: &Subtasks<'a>) -> Vec<&'a Record> {
 mod tests {
     use super::*;
     use crate::{
-        cli::runs::fixtures::{of_map, pod, runs},
         outcome::Outcome::{Aborted, Failed, Preempted, Succeeded},
+        runs::fixtures::{of_map, pod, runs},
     };
 
     fn name(record: Option<&Record>) -> &str {

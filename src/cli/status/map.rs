@@ -8,11 +8,9 @@ use std::{
 use console::Style;
 
 use crate::{
-    cli::{
-        output::{paragraph, style_of},
-        runs::State,
-    },
+    cli::output::{paragraph, style_of},
     outcome::Outcome,
+    runs::State,
 };
 
 const CELLS_PER_GROUP: u64 = 10;

@@ -19,8 +19,8 @@ use self::{recent::Line, summary::Summary};
 use super::{
     filter::trimmed,
     installation,
+    lookup::{self, Found},
     output::{self, Format, ListFormat, cell},
-    runs::{self, Found},
     session::Session,
 };
 use crate::{settings::Settings, values::duration};
@@ -31,7 +31,7 @@ pub struct Options {
     #[arg(value_parser = trimmed)]
     run: Option<String>,
     /// Which of the runs of one name [default: the newest]
-    #[arg(long, value_parser = runs::uid_prefix, value_name = "PREFIX", requires = "run")]
+    #[arg(long, value_parser = lookup::uid_prefix, value_name = "PREFIX", requires = "run")]
     uid: Option<String>,
     /// List only the runs of these workflows, cron jobs or deployments
     #[arg(long, value_delimiter = ',', value_parser = trimmed, conflicts_with = "run")]
@@ -69,7 +69,7 @@ impl Answer {
                 recent::lines(session, settings, options, &options.workflow).await?.unwrap_or_default(),
             ));
         };
-        if let Some(found) = runs::find(session, settings, name, options.uid.as_deref()).await? {
+        if let Some(found) = lookup::find(session, settings, name, options.uid.as_deref()).await? {
             return Ok(Self::One(found.into()));
         }
         let lines = recent::lines(session, settings, options, std::slice::from_ref(name)).await?;
@@ -79,7 +79,7 @@ impl Answer {
     /// A workflow goes by its newest run.
     fn has_failed(&self) -> bool {
         match self {
-            Self::One(found) => found.run.has_failed(),
+            Self::One(found) => found.run.has_failed(&found.run.counts()),
             Self::List(lines) => lines.first().is_some_and(|line| line.has_failed),
         }
     }

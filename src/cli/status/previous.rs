@@ -6,9 +6,10 @@ use jiff::Timestamp;
 
 use super::summary::Brief;
 use crate::{
-    cli::runs::{self, Attempt, Found, Run},
+    cli::lookup::Found,
     cluster::{Api, ApiError},
     ledger::{PageHead, Series, prune, read, store},
+    runs::{self, Attempt, Run},
 };
 
 /// The search ends with the first batch that has an answer.

@@ -1,4 +1,4 @@
-//! A line for each recent run. Unless a workflow is asked for, only the runs that are shown are read.
+//! A line for each recent run. It reads only the runs that may be shown, and of those only the ones without a summary.
 
 use std::{cmp::Reverse, collections::BTreeSet, io::Write};
 
@@ -7,19 +7,20 @@ use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use super::{Options, step::Counts};
+use super::Options;
 use crate::{
     cli::{
         filter::is_among,
+        lookup,
         output::{self, Format, ListFormat, cell, span},
-        runs::{self, Attempt, Run},
         session::Session,
         table::{self, ALWAYS, Look, Table},
     },
     engine::{Family, RunState},
-    ledger::{prune, read, store},
+    ledger::{PageHead, read, summary},
     outcome,
     pod::Uid,
+    runs::{Attempt, Counts, Run, summary::Summary},
     settings::Settings,
 };
 
@@ -48,8 +49,8 @@ pub struct Line {
 }
 
 impl Line {
-    fn of(run: &Run<()>, now: Timestamp) -> Self {
-        let Counts { ended, running, held } = Counts::of(&run.subtasks());
+    fn of(Summary { run, counts }: Summary, now: Timestamp) -> Self {
+        let (has_failed, Counts { ended, running, held }) = (run.has_failed(&counts), counts);
         Self {
             namespace: run.namespace.clone(),
             run: run.name.clone(),
@@ -63,7 +64,7 @@ impl Line {
             finished_at: run.finished_at(),
             last_active_at: run.last_active_at(),
             duration: run.duration(now),
-            has_failed: run.has_failed(),
+            has_failed,
         }
     }
 
@@ -96,35 +97,45 @@ const WIDE: [Column; 2] = [
     Column { title: "UID", need: ALWAYS, cell: |it, _| cell(it.uid) },
 ];
 
-/// The live runs and at least the `limit` latest of the others, or all runs without a limit.
+/// The live runs, and at least the `limit` latest of the others that were active within `since`.
 async fn read_runs(
     session: &Session,
     settings: &Settings,
-    limit: Option<usize>,
-) -> Result<(Vec<Run<()>>, read::Reading)> {
+    limit: usize,
+    since: Option<SignedDuration>,
+) -> Result<(Vec<Summary>, read::Reading)> {
     let (api, namespace) = (&session.api, session.namespace());
-    let pods = runs::unreleased_pods(session, settings).await?;
-    let mut attempts = Vec::new();
-    let mut visit = |record| attempts.push(Attempt::recorded(record, drop));
-    let reading = if let Some(limit) = limit {
-        let live: BTreeSet<_> = pods.iter().map(|pod| &pod.series).collect();
-        let mut heads: Vec<_> = store::heads(api, namespace, "").await?.into_iter().collect();
-        // Times are in whole seconds, and within one the resource version tells the order.
-        heads.sort_by_cached_key(|(_, pages)| {
-            Reverse((prune::last_written(pages), pages.iter().map(|it| it.version).max()))
-        });
-        let mut reading = read::Reading::default();
-        for (_, (series, pages)) in
-            heads.iter().enumerate().filter(|(rank, (it, _))| *rank < limit || live.contains(it))
-        {
-            reading.read_series(api, series, pages, &mut visit).await?;
+    let pods = lookup::unreleased_pods(session, settings).await?;
+    let live: BTreeSet<_> = pods.iter().map(|pod| &pod.series).collect();
+    let ((listed, texts), now) = (summary::list(api, namespace).await?, api.now());
+    let mut latest = read::tails(&listed, |_| true);
+    latest.sort_by_cached_key(|(_, pages)| Reverse(pages.iter().map(PageHead::recency).max()));
+    let (mut stored, mut unread) = (Vec::new(), Vec::new());
+    for (rank, (series, pages)) in latest.into_iter().enumerate() {
+        let is_recent = since.is_none_or(|since| pages.iter().any(|page| page.was_written_within(since, now)));
+        if live.contains(series) {
+            unread.push((series, pages));
+        } else if rank < limit && is_recent {
+            match texts.get(series).and_then(|text| Summary::parse(text)) {
+                Some(summaries) => stored.push((series, pages, summaries)),
+                None => unread.push((series, pages)),
+            }
         }
-        reading
-    } else {
-        read::all(api, namespace, visit).await?
-    };
-    attempts.extend(pods.iter().map(|pod| Attempt::live(pod, api.now(), drop)));
-    Ok((runs::group(attempts, &reading.results), reading))
+    }
+    // Oldest first, since the order of reading tells apart the runs of one second.
+    unread.reverse();
+    let mut attempts = Vec::new();
+    let visit = |record| attempts.push(Attempt::recorded(record, drop));
+    let mut reading = read::at_least(api, namespace, &listed, &unread, visit).await?;
+    attempts.extend(pods.iter().map(|pod| Attempt::live(pod, now, drop)));
+    let mut runs = Summary::of_all(attempts, &reading.results);
+    for (series, pages, summaries) in stored {
+        if !reading.has_seen(series) {
+            reading.pass_over(series, pages);
+            runs.extend(summaries);
+        }
+    }
+    Ok((runs, reading))
 }
 
 /// Newest first, or `None` if these workflows have no run at all.
@@ -134,30 +145,33 @@ pub async fn lines(
     options: &Options,
     workflows: &[String],
 ) -> Result<Option<Vec<Line>>> {
-    let (api, limit) = (&session.api, workflows.is_empty().then_some(options.limit));
-    let (mut runs, mut reading) = read_runs(session, settings, limit).await?;
-    runs.retain(|run| is_among(workflows, run.workflow()));
+    let (api, limit) = (&session.api, if workflows.is_empty() { options.limit } else { usize::MAX });
+    // Only its older runs can tell an idle workflow from a name that is mistyped.
+    let since = options.since.filter(|_| options.run.is_none());
+    let (mut runs, mut reading) = read_runs(session, settings, limit, since).await?;
+    runs.retain(|it| is_among(workflows, it.run.workflow()));
     if runs.is_empty() {
         return Ok(None);
     }
     let now = api.now();
     let is_recent = |run: &Run<()>| options.since.is_none_or(|since| now.duration_since(run.last_active_at()) <= since);
-    runs.retain(|run| run.result() == Some(RunState::Running) || is_recent(run));
-    runs.sort_by_cached_key(|run| {
+    runs.retain(|Summary { run, .. }| run.result() == Some(RunState::Running) || is_recent(run));
+    runs.sort_by_cached_key(|Summary { run, .. }| {
         Reverse((run.result() == Some(RunState::Running), run.last_active_at(), run.order()))
     });
     runs.truncate(options.limit);
-    reading.keep_runs(runs.iter().filter_map(|run| Some((run.namespace.as_str(), run.name.as_deref()?))));
+    reading.keep_runs(runs.iter().filter_map(|it| Some((it.run.namespace.as_str(), it.run.name.as_deref()?))));
     output::warn_of(&reading);
 
     // A run between two pods is still running, which only its owner can tell.
     let ask_owner = async |run: &mut Run<()>| {
-        let owner = runs::owner_of(api, run.engine, &run.namespace, run.name.as_deref().unwrap_or_default()).await;
+        let owner = lookup::owner_of(api, run.engine, &run.namespace, run.name.as_deref().unwrap_or_default()).await;
         run.word = owner.ok().flatten().filter(|owner| run.uid.is_none_or(|uid| uid == owner.uid));
     };
-    stream::iter(runs.iter_mut().filter(|run| run.awaits_owner())).for_each_concurrent(PARALLEL_READS, ask_owner).await;
-    runs.sort_by_cached_key(|run| Reverse((run.started_at(), run.order())));
-    Ok(Some(runs.iter().map(|run| Line::of(run, now)).collect()))
+    let undecided = runs.iter_mut().map(|it| &mut it.run).filter(|run| run.awaits_owner());
+    stream::iter(undecided).for_each_concurrent(PARALLEL_READS, ask_owner).await;
+    runs.sort_by_cached_key(|it| Reverse((it.run.started_at(), it.run.order())));
+    Ok(Some(runs.into_iter().map(|run| Line::of(run, now)).collect()))
 }
 
 pub async fn print(session: &Session, options: &Options, lines: &[Line], out: &mut dyn Write) -> Result<()> {

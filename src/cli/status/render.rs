@@ -7,18 +7,18 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     map,
-    step::{Counts, OomKills, Step, Tally},
+    step::{OomKills, Step, Tally},
     summary::{Brief, Summary},
 };
 use crate::{
     cli::{
         explain::size,
         output::{self, LABEL_WIDTH, cell, count, field, moment, paragraph, span, styled_result},
-        runs::State,
     },
     engine::RunState,
     ledger::Record,
     outcome::Outcome,
+    runs::{Counts, State},
 };
 
 const WIDTH: usize = 80;

@@ -5,35 +5,12 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use serde::Serialize;
 
 use crate::{
-    cli::runs::{State, Subtask, is_oom_kill},
     ledger::Record,
-    outcome::{self, Loss, Outcome},
+    outcome::{Loss, Outcome},
+    runs::{Counts, State, Subtask, is_oom_kill},
 };
 
 const TOP: usize = 3;
-
-#[derive(Debug, Default, Serialize)]
-pub struct Counts {
-    #[serde(flatten)]
-    pub ended: outcome::Counts,
-    pub running: usize,
-    pub held: usize,
-}
-
-impl Counts {
-    /// By each subtask's last attempt.
-    pub fn of<T>(subtasks: &[Subtask<T>]) -> Self {
-        let mut counts = Self::default();
-        for subtask in subtasks {
-            match subtask.last.state {
-                State::Ended(outcome) => counts.ended.add(outcome),
-                State::Running => counts.running += 1,
-                State::Held => counts.held += 1,
-            }
-        }
-        counts
-    }
-}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -160,8 +137,8 @@ fn ranges(indexes: impl Iterator<Item = u32>) -> String {
 mod tests {
     use super::*;
     use crate::{
-        cli::runs::fixtures::{of_map, pod, runs},
         outcome::Outcome::{Failed, Preempted, Succeeded},
+        runs::fixtures::{of_map, pod, runs},
     };
 
     fn step(pods: &[(u32, u32, Outcome, i64)]) -> Step {

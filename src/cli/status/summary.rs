@@ -5,10 +5,11 @@ use serde::Serialize;
 
 use super::{failures, step::Step};
 use crate::{
-    cli::runs::{Found, Run},
+    cli::lookup::Found,
     engine::{Family, RunState},
     ledger::Record,
     pod::Uid,
+    runs::Run,
 };
 
 /// Another run, in short.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use console::Term;
 use tokio::time::{Instant, sleep};
 
-use super::{Answer, Options, render, step::Counts};
+use super::{Answer, Options, render};
 use crate::{
     cli::{
         output::{self, Format, ListFormat},
@@ -52,7 +52,7 @@ impl Answer {
     fn progress(&self) -> String {
         match self {
             Self::One(found) => {
-                let counts = render::counts(&Counts::of(&found.run.subtasks())).join(", ");
+                let counts = render::counts(&found.run.counts()).join(", ");
                 let state = found.run.result().map_or("No result yet", Into::into);
                 format!("{state}: {}", if counts.is_empty() { "no pod yet" } else { &counts })
             }

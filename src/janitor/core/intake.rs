@@ -13,7 +13,15 @@ use crate::{
     pod::wire,
 };
 
-pub fn take_in(change: &Change<Box<wire::Pod>>, feed: &Feed, pods: &mut Pods, cx: &mut Context) {
+/// What brought an event about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// Someone else has just made or changed a tracked pod.
+    Others,
+    Unrelated,
+}
+
+pub fn take_in(change: &Change<Box<wire::Pod>>, feed: &Feed, pods: &mut Pods, cx: &mut Context) -> Cause {
     match change {
         Change::Lost => pods.change_all(|entry| doubt(entry, cx)),
         Change::Listing => pods.change_all(|entry| {
@@ -21,9 +29,17 @@ pub fn take_in(change: &Change<Box<wire::Pod>>, feed: &Feed, pods: &mut Pods, cx
             entry.pod.forget_protection();
         }),
         Change::Listed => pods.change_all(|entry| entry.pod.history.vanished |= entry.listed_in != feed.list_number),
-        Change::Applied(pod) => see(pod, false, feed, pods, cx),
+        Change::Applied(pod) => {
+            let entry = |pods: &Pods| pods.get(pod.metadata.uid()?).map(Entry::awaits_echo);
+            let awaited_echo = entry(pods) == Some(true);
+            see(pod, false, feed, pods, cx);
+            if !feed.is_listing && !awaited_echo && entry(pods).is_some() {
+                return Cause::Others;
+            }
+        }
         Change::Deleted(pod) => see(pod, true, feed, pods, cx),
     }
+    Cause::Unrelated
 }
 
 /// A broken watch may hide a restore of etcd, which takes records with it. So the ledger is asked again.

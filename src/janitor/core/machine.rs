@@ -11,7 +11,7 @@ use super::{
     census::Census,
     context::Context,
     feed::Feed,
-    intake,
+    intake::{self, Cause},
     namespaces::Namespaces,
     nodes::Nodes,
     owners::Owners,
@@ -21,6 +21,7 @@ use super::{
     pruner::Pruner,
     recorder::Recorder,
     refusals::Refusals,
+    summaries::Summaries,
     timers::Timers,
     warnings::Warnings,
     writer::Writer,
@@ -52,6 +53,7 @@ pub struct Core {
     patcher: Patcher,
     refusals: Refusals,
     pruner: Pruner,
+    summaries: Summaries,
     next_pass: Instant,
     /// A 429 holds back every request until then.
     paused_until: Instant,
@@ -74,6 +76,7 @@ impl Core {
             patcher: Patcher::default(),
             refusals: Refusals::default(),
             pruner: Pruner::new(now),
+            summaries: Summaries::default(),
             next_pass: now + PASS_EVERY,
             paused_until: now,
             cx,
@@ -95,7 +98,9 @@ impl Core {
                 if matches!(change, Change::Listed) || (matches!(change, Change::Lost) && !pods.is_empty()) {
                     self.warnings.on_pods_listed(now.instant);
                 }
-                intake::take_in(&change, &self.pod_feed, pods, cx);
+                if intake::take_in(&change, &self.pod_feed, pods, cx) == Cause::Others {
+                    self.patcher.courtesy.note_traffic(now.instant);
+                }
             }
             Event::RecordedPodGone(uid) => {
                 if let Some(entry) = pods.change(uid) {
@@ -105,7 +110,12 @@ impl Core {
             Event::Node(change) => self.nodes.on_change(&change, pods, now.instant),
             Event::Namespace(change) => self.namespaces.on_change(&change, pods, now.instant),
             Event::Warning(change) => self.warnings.on_change(&change, pods, now.instant),
-            Event::Owner(kind, change) => self.owners.on_change(kind, &change, pods, &mut self.recorder, cx),
+            Event::Owner(kind, change) => {
+                if matches!(change, Change::Applied(_)) {
+                    self.patcher.courtesy.note_traffic(now.instant);
+                }
+                self.owners.on_change(kind, &change, pods, &mut self.recorder, cx);
+            }
             Event::Chosen(pod) => pods.insert(Entry::new(*pod)),
             Event::Reply(reply) => self.on_reply(reply),
             Event::Stopping => self.recorder.batches.hurry(now.instant),
@@ -135,12 +145,16 @@ impl Core {
             Reply::Ledger(series, result) => self.recorder.on_reply(&series, result, pods, refusals, cx),
             Reply::AllPages(result) => {
                 self.recorder.writers().for_each(Writer::distrust);
+                if let Ok(runs) = &result {
+                    self.summaries.on_listed(runs, pods, cx);
+                }
                 self.pruner.on_listed(result, pods, cx);
                 if !self.pod_feed.is_up() {
                     self.pruner.cancel();
                 }
             }
             Reply::Deletion(series, result) => self.pruner.on_deleted(series, result, cx),
+            Reply::Summarized(series, result) => self.summaries.on_reply(series, result, cx),
             Reply::Warned(result) => refusals.on_sent(&result, cx),
         }
     }
@@ -168,6 +182,10 @@ impl Core {
             // Only a janitor that knows every pod can tell which runs are in use.
             if self.pod_feed.is_up() {
                 self.pruner.send(cx);
+                // A summary's write would make the deletion of its page fail.
+                if self.pruner.next_due().is_some() {
+                    self.summaries.send(cx);
+                }
                 self.owners.runs.send(pods, &self.recorder, cx);
             }
             if !pods.has_touched() {
@@ -197,6 +215,7 @@ impl Core {
         let Self { pods, cx, .. } = self;
         self.next_pass = cx.now.instant + PASS_EVERY;
         self.recorder.forget_idle_runs(cx.now.instant);
+        self.patcher.courtesy.renew_allowances(cx.now.instant);
         if cx.policy == Policy::Wait {
             self.nodes.refresh(pods);
             self.owners.refresh(pods);

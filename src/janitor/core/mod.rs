@@ -6,6 +6,7 @@
 mod batches;
 mod census;
 mod context;
+mod courtesy;
 mod feed;
 mod fixtures;
 mod intake;
@@ -22,6 +23,7 @@ mod reads;
 mod recorder;
 mod refusals;
 mod runs;
+mod summaries;
 mod timers;
 mod warnings;
 mod window;

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{
     context::Context,
+    courtesy::Courtesy,
     pods::{Entry, Flight, Pods, Retry, SentPatch, Urgency},
     protocol::{Report, Request, Unstored},
     refusals::Refusals,
@@ -26,10 +27,11 @@ const TRIES_PER_BARE_TRY: u32 = 3;
 #[derive(Default)]
 pub struct Patcher {
     pub window: Window,
+    pub courtesy: Courtesy,
 }
 
 impl Patcher {
-    /// Queues the patch, or with none a read. Returns when to ask again if that request is backing off.
+    /// Queues the patch, or with none a read. Returns when to ask again if that request is put off.
     pub fn ask(&mut self, entry: &mut Entry, patch: Option<Patch>, cx: &Context) -> Option<Instant> {
         // `LetGo` counts a pod's failures together, so that it ends even if a read and a patch keep taking turns.
         entry.retry.take_if(|retry| retry.patch != patch && cx.policy == Policy::Wait);
@@ -39,6 +41,11 @@ impl Patcher {
         }
         let urgency = if retry.is_some() { Urgency::Background } else { entry.urgency() };
         if entry.in_window < Some(urgency) {
+            if let (Some(Patch::Release { .. }), Urgency::Normal, Some(since)) = (patch, urgency, entry.blocked_since)
+                && let Some(until) = self.courtesy.delay(&entry.pod.series, since, cx.now.instant)
+            {
+                return Some(until);
+            }
             entry.in_window = Some(urgency);
             self.window.push(&entry.pod.series, urgency, entry.pod.reference.uid);
         }

@@ -104,6 +104,11 @@ impl Entry {
         }
     }
 
+    /// Whether the pod's next event is likely to be that of our own patch.
+    pub fn awaits_echo(&self) -> bool {
+        self.patched.is_some() || matches!(self.flight, Some(Flight::Patch(_)))
+    }
+
     /// Whether the watch has shown the pod released. A restore of etcd that undid its record would undo that too.
     pub fn is_settled(&self) -> bool {
         self.pod.recorded.is_some() && self.pod.is_released() && self.patched.is_none()

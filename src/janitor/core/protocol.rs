@@ -65,6 +65,8 @@ pub enum Request {
     WritePage(Series, PageWrite),
     ListAllPages,
     DeletePage(Series, PageHead),
+    /// Reads the series, and stores what the list of runs shows of it.
+    Summarize(Series),
     /// Puts a Warning Event on the pod.
     Warn {
         pod: PodRef,
@@ -85,6 +87,7 @@ pub enum Reply {
     Ledger(Series, Result<LedgerReply, ApiError>),
     AllPages(Result<Heads, ApiError>),
     Deletion(Series, Result<(), ApiError>),
+    Summarized(Series, Result<(), ApiError>),
     Warned(Result<(), ApiError>),
 }
 
@@ -168,7 +171,7 @@ impl Reply {
             Self::Runs(_, result) => result.as_ref().err(),
             Self::Ledger(_, result) => result.as_ref().err(),
             Self::AllPages(result) => result.as_ref().err(),
-            Self::Deletion(_, result) | Self::Warned(result) => result.as_ref().err(),
+            Self::Deletion(_, result) | Self::Summarized(_, result) | Self::Warned(result) => result.as_ref().err(),
         }
     }
 }
@@ -187,6 +190,7 @@ impl Request {
             }
             Self::ListAllPages => Reply::AllPages(Err(error)),
             Self::DeletePage(series, _) => Reply::Deletion(series, Err(error)),
+            Self::Summarize(series) => Reply::Summarized(series, Err(error)),
             Self::Warn { .. } => Reply::Warned(Err(error)),
         }
     }

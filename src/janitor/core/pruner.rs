@@ -130,8 +130,6 @@ impl Pruner {
 
 #[cfg(test)]
 mod tests {
-    use jiff::Timestamp;
-
     use super::{super::fixtures::*, *};
     use crate::ledger::PageHead;
 
@@ -140,7 +138,7 @@ mod tests {
         let mut pruner = Pruner::new(cx.now.instant);
         pruner.send(cx);
         assert!(matches!(cx.take_requests()[..], [Request::ListAllPages]));
-        let pages = (0..6).map(|number| PageHead { number, version: 1, bytes: 1, written_at: Timestamp::UNIX_EPOCH });
+        let pages = (0..6).map(|number| PageHead { number, version: 1, bytes: 1, ..<_>::default() });
         pruner.on_listed(Ok([(series(), pages.collect())].into()), pods, cx);
         pruner
     }

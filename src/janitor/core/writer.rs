@@ -176,7 +176,7 @@ impl Writer {
                     receipts.push(Receipt { item, page: number, is_ours: true });
                 }
             }
-            (Err(error), Some((number, _))) if is_lost_race(&error) && self.conflicts < MAX_CONFLICTS => {
+            (Err(error), Some((number, _))) if error.is_lost_race() && self.conflicts < MAX_CONFLICTS => {
                 self.conflicts += 1;
                 self.known.unread.extend((!sent.is_outdated).then_some(number));
             }
@@ -222,11 +222,6 @@ impl Writer {
             }
         }
     }
-}
-
-/// Whether another writer or the pruner got to the page first.
-fn is_lost_race(error: &ApiError) -> bool {
-    error.is_conflict() || matches!(error, ApiError::Gone(_))
 }
 
 #[cfg(test)]
@@ -312,8 +307,7 @@ mod tests {
     fn a_cache_that_is_stuck_fails_the_batch_instead_of_keeping_it_spinning() {
         let mut bench = Bench::new();
         bench.writer.doubt();
-        let listed =
-            || LedgerReply::Listed(vec![PageHead { number: 0, version: 1, bytes: 1, written_at: Timestamp::MIN }]);
+        let listed = || LedgerReply::Listed(vec![PageHead { version: 1, ..<_>::default() }]);
         for _ in 0..=MAX_CONFLICTS {
             bench.step("list", Ok(listed()));
             bench.step("read [0]", Ok(LedgerReply::Read(vec![(0, None)])));

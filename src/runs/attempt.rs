@@ -52,7 +52,7 @@ pub struct Attempt<T> {
     pub(super) owner_is_subtask: bool,
     pub(super) index: Option<u32>,
     pub(super) number: Option<u32>,
-    pub(super) began_at: Timestamp,
+    pub began_at: Timestamp,
     pub(super) ended_at: Timestamp,
     /// When it was recorded, or created if it is live.
     pub(super) noted_at: Timestamp,

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 
-use super::{Attempt, Run, group};
 use crate::{
     cli::{
         live,
@@ -17,6 +16,7 @@ use crate::{
     lifecycle::Tracked,
     names::label,
     pod::Uid,
+    runs::{Attempt, Run, group},
     settings::Settings,
 };
 

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::attempt::{Attempt, State};
-use crate::{engine::Family, pod::Uid};
+use crate::{engine::Family, outcome, pod::Uid};
 
 /// What the attempts of one subtask have in common, beside their step.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +32,29 @@ impl<'a, T> Subtask<'a, T> {
 
     pub fn is_cured(&self) -> bool {
         matches!(self.last.state, State::Held | State::SUCCEEDED)
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Counts {
+    #[serde(flatten)]
+    pub ended: outcome::Counts,
+    pub running: usize,
+    pub held: usize,
+}
+
+impl Counts {
+    /// By each subtask's last attempt.
+    pub fn of<T>(subtasks: &[Subtask<T>]) -> Self {
+        let mut counts = Self::default();
+        for subtask in subtasks {
+            match subtask.last.state {
+                State::Ended(outcome) => counts.ended.add(outcome),
+                State::Running => counts.running += 1,
+                State::Held => counts.held += 1,
+            }
+        }
+        counts
     }
 }
 

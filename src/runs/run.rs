@@ -3,10 +3,11 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::{
     attempt::{Attempt, Tie},
-    subtask::{Subtask, subtasks},
+    subtask::{Counts, Subtask, subtasks},
 };
 use crate::{
     engine::{Family, RunResult, RunState},
@@ -14,6 +15,8 @@ use crate::{
     pod::Uid,
 };
 
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
 pub struct Run<T> {
     pub namespace: String,
     pub name: Option<String>,
@@ -21,47 +24,75 @@ pub struct Run<T> {
     pub uid: Option<Uid>,
     /// What its owner says, or said last.
     pub word: Option<RunResult>,
+    pods: Outline,
+    /// None if the run comes from a summary.
+    #[serde(skip)]
     pub attempts: Vec<Attempt<T>>,
 }
 
+/// What a run's attempts add up to, apart from their counts.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Outline {
+    workflow: Option<String>,
+    first_began_at: Option<Timestamp>,
+    last_ended_at: Option<Timestamp>,
+    last_noted_at: Option<Timestamp>,
+    has_owner: bool,
+    #[serde(skip)]
+    has_unfinished: bool,
+    #[serde(skip)]
+    last_sequence: usize,
+}
+
 impl<T> Run<T> {
+    fn add(&mut self, attempt: Attempt<T>) {
+        let pods = &mut self.pods;
+        pods.workflow = pods.workflow.take().or_else(|| attempt.workflow.as_deref().map(Into::into));
+        pods.first_began_at = pods.first_began_at.into_iter().chain([attempt.began_at]).min();
+        pods.last_ended_at = pods.last_ended_at.max(Some(attempt.ended_at));
+        pods.last_noted_at = pods.last_noted_at.max(Some(attempt.noted_at));
+        pods.has_owner |= attempt.tie == Tie::Owner || (attempt.engine != Family::Generic && attempt.owner.is_some());
+        pods.has_unfinished |= !attempt.state.has_ended();
+        pods.last_sequence = pods.last_sequence.max(attempt.sequence);
+        self.attempts.push(attempt);
+    }
+
     pub fn workflow(&self) -> Option<&str> {
-        let of_pods = || self.attempts.iter().find_map(|it| it.workflow.as_deref());
-        self.word.as_ref().and_then(|word| word.workflow.as_deref()).or_else(of_pods)
+        self.word.as_ref().and_then(|word| word.workflow.as_deref()).or(self.pods.workflow.as_deref())
     }
 
     pub fn subtasks(&self) -> Vec<Subtask<'_, T>> {
         subtasks(&self.attempts)
     }
 
+    pub fn counts(&self) -> Counts {
+        Counts::of(&self.subtasks())
+    }
+
     pub fn has_unfinished_pods(&self) -> bool {
-        self.attempts.iter().any(|it| !it.state.has_ended())
+        self.pods.has_unfinished
     }
 
     /// Whether an owner may yet give it a result.
     pub fn awaits_owner(&self) -> bool {
-        let has_owner = |it: &Attempt<T>| it.tie == Tie::Owner || (it.engine != Family::Generic && it.owner.is_some());
-        self.word.is_none() && self.attempts.iter().any(has_owner)
+        self.word.is_none() && self.pods.has_owner
     }
 
     pub fn result(&self) -> Option<RunState> {
         self.word.as_ref().map(|word| word.result).or_else(|| self.has_unfinished_pods().then_some(RunState::Running))
     }
 
-    /// Without an owner's word, the subtasks tell.
-    pub fn has_failed(&self) -> bool {
+    /// Without an owner's word, the counts of its subtasks tell.
+    pub fn has_failed(&self, Counts { ended, .. }: &Counts) -> bool {
         match self.result() {
             Some(result) => matches!(result, RunState::Failed | RunState::Aborted),
-            None => self.subtasks().iter().any(|subtask| subtask.last.state.is_unsuccessful()),
+            None => ended.failed + ended.preempted + ended.aborted > 0,
         }
     }
 
-    fn first_pod_began_at(&self) -> Option<Timestamp> {
-        self.attempts.iter().map(|it| it.began_at).min()
-    }
-
     pub fn started_at(&self) -> Option<Timestamp> {
-        self.word.as_ref().and_then(|word| word.started_at).or_else(|| self.first_pod_began_at())
+        self.word.as_ref().and_then(|word| word.started_at).or(self.pods.first_began_at)
     }
 
     /// `None` while it runs, or may.
@@ -69,10 +100,7 @@ impl<T> Run<T> {
         if self.result() == Some(RunState::Running) {
             return None;
         }
-        self.word
-            .as_ref()
-            .and_then(|word| word.finished_at)
-            .or_else(|| self.attempts.iter().map(|it| it.ended_at).max())
+        self.word.as_ref().and_then(|word| word.finished_at).or(self.pods.last_ended_at)
     }
 
     pub fn duration(&self, now: Timestamp) -> Option<SignedDuration> {
@@ -81,14 +109,14 @@ impl<T> Run<T> {
     }
 
     pub fn last_active_at(&self) -> Timestamp {
-        let of_owner = self.word.iter().flat_map(|word| [word.started_at, word.finished_at]).flatten();
-        self.attempts.iter().map(|it| it.noted_at).chain(of_owner).max().unwrap_or_default()
+        let of_owner = self.word.iter().flat_map(|word| [word.started_at, word.finished_at]);
+        of_owner.chain([self.pods.last_noted_at]).flatten().max().unwrap_or_default()
     }
 
     /// Later runs have a greater one.
     pub fn order(&self) -> impl Ord + use<T> {
-        let start = self.started_at().into_iter().chain(self.first_pod_began_at()).min();
-        (start, self.last_active_at(), self.attempts.iter().map(|it| it.sequence).max())
+        let start = self.started_at().into_iter().chain(self.pods.first_began_at).min();
+        (start, self.last_active_at(), self.pods.last_sequence)
     }
 }
 
@@ -121,7 +149,7 @@ fn namesakes<T>(namespace: &str, attempts: Vec<Attempt<T>>, results: &[&RunResul
     let find = |runs: &mut Vec<Run<T>>, name: Option<&str>, engine, uid| {
         runs.iter().position(|run| (run.engine, run.uid) == (engine, uid)).unwrap_or_else(|| {
             let (namespace, name) = (namespace.into(), name.map(Into::into));
-            runs.push(Run { namespace, name, engine, uid, word: None, attempts: Vec::new() });
+            runs.push(Run { namespace, name, engine, uid, word: None, pods: Outline::default(), attempts: Vec::new() });
             runs.len() - 1
         })
     };
@@ -132,13 +160,13 @@ fn namesakes<T>(namespace: &str, attempts: Vec<Attempt<T>>, results: &[&RunResul
     let (owned, others): (Vec<_>, Vec<_>) = attempts.into_iter().partition(|it| it.tie == Tie::Owner);
     for attempt in owned {
         let at = find(&mut runs, attempt.run.as_deref(), attempt.engine, attempt.owner);
-        runs[at].attempts.push(attempt);
+        runs[at].add(attempt);
     }
     runs.sort_by_cached_key(Run::order);
     let homes: Vec<_> = others.iter().map(|attempt| home_of(attempt, &runs)).collect();
     for (attempt, home) in others.into_iter().zip(homes) {
         let at = home.unwrap_or_else(|| find(&mut runs, attempt.run.as_deref(), attempt.engine, None));
-        runs[at].attempts.push(attempt);
+        runs[at].add(attempt);
     }
     // Any pod can opt in under any name, so such pods never hide an engine's run.
     runs.sort_by_cached_key(|run| (run.engine == Family::Generic, Reverse(run.order())));
