@@ -5,11 +5,16 @@ use std::thread;
 use serde_json::json;
 use testbed::{
     Bed, Client,
-    flyte::{Kind, PROPELLER, Run},
-    in_parallel, merged, values,
+    flyte::{Kind, PROPELLER, Run, task_spec},
+    in_parallel, merged,
+    pod::{self, Pod},
+    values,
 };
 
-use crate::load::{self, Spread, paced, timed};
+use crate::{
+    load::{self, Spread, paced, timed},
+    rounds::{Median, in_turns},
+};
 
 const REQUESTS: usize = 100_000;
 
@@ -55,5 +60,30 @@ pub fn run() {
         .collect();
     for (at, name) in ["without podledger", "untracked", "tracked"].into_iter().enumerate() {
         println!("pod create, {name}: {}", Spread::of(times.iter().map(|row| row[at])));
+    }
+}
+
+/// What the chart adds to the API server's work on a pod that is none of ours.
+pub fn updates() {
+    const PODS: usize = 500;
+    const PASSES: usize = 4;
+    let ((with, _server), without) = (load::installed(&values()), load::cluster());
+    let clusters = [&with.cluster, &without].map(|cluster| {
+        let manifest = |number| merged(pod::plain(&format!("other-{number}")), &json!({"spec": task_spec(&[])}));
+        let pods = in_parallel(0..PODS, |number| {
+            Pod::create(&cluster.api, "default", &manifest(number)).set_status(&pod::running()).clone()
+        });
+        (cluster, pods)
+    });
+    let edit: fn(&Pod) -> &Pod = |pod| pod.edit(&json!({"annotations": {"note": fastrand::u64(..).to_string()}}));
+    let report: fn(&Pod) -> &Pod = |pod| pod.set_status(&json!({"message": fastrand::u64(..).to_string()}));
+    for (name, update) in [("an edit", edit), ("a kubelet's status", report)] {
+        let [with, without] = in_turns(&clusters, |(cluster, pods)| {
+            let cpu = cluster.apiserver.cpu_seconds();
+            in_parallel(pods.iter().cycle().take(PODS * PASSES), update);
+            1000.0 * (cluster.apiserver.cpu_seconds() - cpu) / (PODS * PASSES) as f64
+        });
+        let ratio = Median::of_ratios(&with, &without);
+        println!("{name}: {} ms with the chart, {} without, {ratio} times", Median::of(with), Median::of(without));
     }
 }

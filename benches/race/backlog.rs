@@ -12,15 +12,17 @@ use testbed::{
 use crate::{
     job,
     load::{self, Shape, await_empty, end, timed},
+    rounds::{Median, in_turns},
 };
 
 const PODS: usize = 5000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Drain {
     rate: f64,
     cpu_ms: f64,
     peak_mib: f64,
+    server_ms: f64,
 }
 
 fn drain(name: &str, cluster: &Cluster, pods: &[Pod], start: impl FnOnce() -> Process) -> Drain {
@@ -36,22 +38,24 @@ fn drain(name: &str, cluster: &Cluster, pods: &[Pod], start: impl FnOnce() -> Pr
         rate: count / time.as_secs_f64(),
         cpu_ms: 1000.0 * controller.cpu_seconds() / count,
         peak_mib: controller.peak_mib(),
+        server_ms: 1000.0 * (cluster.apiserver.cpu_seconds() - server_cpu) / count,
     };
     println!(
         "{name:<44} {:4.0} pods/s, {:.3} ms CPU per pod, {:.0} MiB; API server {:.2} ms and {:.3} writes per pod",
         it.rate,
         it.cpu_ms,
         it.peak_mib,
-        1000.0 * (cluster.apiserver.cpu_seconds() - server_cpu) / count,
+        it.server_ms,
         (load::writes(&cluster.api) - writes) / count,
     );
     it
 }
 
 /// Bare finalizer patches by an administrator, with nothing read or recorded.
-fn limit(name: &str, cluster: &Cluster, pods: &[Pod], finalizer: &str) -> f64 {
+fn limit(cluster: &Cluster, pods: &[Pod]) -> Drain {
     in_parallel(pods, end);
-    let (api, patch) = (cluster.api.brief(), json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [finalizer]}}));
+    let patch = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER], "managedFields": [{}]}});
+    let api = cluster.api.brief();
     let server_cpu = cluster.apiserver.cpu_seconds();
     let time = timed(|| {
         // It is watched in the same way as the controllers, since that too costs the API server a little.
@@ -64,8 +68,8 @@ fn limit(name: &str, cluster: &Cluster, pods: &[Pod], finalizer: &str) -> f64 {
         pods.len() as f64 / time.as_secs_f64(),
         1000.0 * (cluster.apiserver.cpu_seconds() - server_cpu) / pods.len() as f64,
     );
-    println!("{name:<44} {rate:4.0} pods/s; API server {server_ms:.2} ms per pod");
-    rate
+    println!("{:<44} {rate:4.0} pods/s; API server {server_ms:.2} ms per pod", "the limit");
+    Drain { rate, server_ms, ..Drain::default() }
 }
 
 fn podledger(name: &str, values: &Value, shape: Shape) -> Drain {
@@ -87,66 +91,57 @@ fn job_controller(qps: u32, count: usize) -> Drain {
     })
 }
 
-fn limit_with_chart() -> f64 {
+fn limit_with_chart() -> Drain {
     let (bed, mut server) = load::installed(&values());
     let pods = Shape::of(PODS).launch(&bed.api);
     server.process.stop();
-    limit("limit, chart installed", &bed, &pods, FINALIZER)
-}
-
-/// A machine's speed drifts, so the two take turns. Returns the round with the median share of the limit.
-fn beside_the_limit() -> (f64, Drain) {
-    let mut rounds = [(); 3].map(|()| {
-        let (limit, ours) = (limit_with_chart(), podledger("podledger", &values(), Shape::of(PODS)));
-        (ours.rate / limit, ours)
-    });
-    println!("shares of the limit: {:.2?}", rounds.map(|(share, _)| share));
-    rounds.sort_by(|(one, _), (other, _)| one.total_cmp(other));
-    rounds[1]
+    limit(&bed, &pods)
 }
 
 pub fn alone() {
-    beside_the_limit();
+    podledger("podledger", &values(), Shape::of(PODS));
+    let bare = json!({"flyte": {"guard": false}, "rbac": {"confine": false}});
+    podledger("podledger, no guard, not confined", &bare, Shape::of(PODS));
 }
 
 /// It chokes on a QPS that the API server cannot serve. Once it keeps up with one, a lower one can only be slower.
-/// Each figure is the best of any try.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a rate of hundreds")]
-fn job_controller_at_its_best(mut qps: f64) -> Drain {
-    let mut best = Drain { rate: 0.0, cpu_ms: f64::MAX, peak_mib: f64::MAX };
+fn best_qps(mut qps: f64) -> u32 {
+    let mut best = (0.0, qps);
     loop {
-        let Drain { rate, cpu_ms, peak_mib } = job_controller(qps as u32, PODS);
-        best =
-            Drain { rate: best.rate.max(rate), cpu_ms: best.cpu_ms.min(cpu_ms), peak_mib: best.peak_mib.min(peak_mib) };
+        let rate = job_controller(qps as u32, PODS).rate;
+        best = if rate > best.0 { (rate, qps) } else { best };
         if rate > 0.92 * qps {
-            return best;
+            return best.1 as u32;
         }
         qps *= 0.87;
     }
 }
 
 pub fn race() {
-    let bare_limit = {
-        let cluster = load::cluster();
-        limit("limit, no chart", &cluster, &job::launch(&cluster, PODS), job::FINALIZER)
+    job_controller(job::DEFAULT_QPS, 600);
+    let qps = best_qps(limit_with_chart().rate);
+    let rivals: [(_, &dyn Fn() -> Drain); 3] = [
+        ("Job controller", &|| job_controller(qps, PODS)),
+        ("podledger", &|| podledger("podledger", &values(), Shape::of(PODS))),
+        ("the limit", &limit_with_chart),
+    ];
+    let figures = |rounds: Vec<Drain>| {
+        let figures: [fn(&Drain) -> f64; 4] = [|it| it.rate, |it| it.cpu_ms, |it| it.peak_mib, |it| it.server_ms];
+        figures.map(|figure| rounds.iter().map(figure).collect::<Vec<_>>())
     };
-    let by_default = job_controller(job::DEFAULT_QPS, 600);
-    let best = job_controller_at_its_best(bare_limit);
-    let like_for_like = podledger(
-        "podledger, no guard, not confined",
-        &json!({"flyte": {"guard": false}, "rbac": {"confine": false}}),
-        Shape::of(PODS),
-    );
-    let (share, ours) = beside_the_limit();
+    let all = in_turns(&rivals, |(_, drain)| drain()).map(figures);
+    for ((name, _), figures) in rivals.iter().zip(&all) {
+        let [rate, cpu, memory, server] = figures.clone().map(Median::of);
+        println!("{name}: {rate:.0} pods/s, {cpu:.3} ms CPU, {memory:.0} MiB; API server {server} ms");
+    }
+    let [job, ours, limit] = &all;
     println!(
-        "podledger: {share:.2} of the limit, {:.0} times the Job controller's default rate",
-        ours.rate / by_default.rate
-    );
-    println!(
-        "against the Job controller at its best: {:.2} times the rate for the same work, {:.1} times less CPU, {:.1} times less memory",
-        like_for_like.rate / best.rate,
-        best.cpu_ms / ours.cpu_ms,
-        best.peak_mib / ours.peak_mib,
+        "podledger: {} of the limit; {} times the Job controller's rate, {:.1} times less CPU, {:.1} times less memory",
+        Median::of_ratios(&ours[0], &limit[0]),
+        Median::of_ratios(&ours[0], &job[0]),
+        Median::of_ratios(&job[1], &ours[1]),
+        Median::of_ratios(&job[2], &ours[2]),
     );
 }
 
@@ -154,6 +149,7 @@ pub fn shapes() {
     let base = Shape::of(6000);
     podledger("6,000 pods, 2,000 runs", &values(), Shape { runs: 2000, ..base });
     podledger("6,000 pods, 200 runs in 200 namespaces", &values(), Shape { runs: 200, namespaces: 200, ..base });
+    podledger("6,000 pods on 200 nodes of 3 types", &values(), Shape { nodes: 200, ..base });
     podledger("2,000 pods of 100 KB", &values(), Shape { padding_bytes: 100_000, ..Shape::of(2000) });
 }
 

@@ -6,7 +6,6 @@ use testbed::{Cluster, Process, flyte::task_spec, pod::Pod, wait_for};
 use crate::load::{LONG_PATIENCE, PODS};
 
 pub const DEFAULT_QPS: u32 = 20;
-pub const FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 
 pub fn start(cluster: &Cluster, qps: u32) -> Process {
     // A large burst makes it slower, as its requests then queue inside the API server.

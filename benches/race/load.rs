@@ -12,11 +12,12 @@ use serde_json::{Value, json};
 use testbed::{
     Bed, Client, Cluster, Server,
     flyte::{self, Kind, Run, Saved},
-    in_parallel, items,
+    in_parallel, items, merged,
     pod::{self, Pod},
     text, wait_for,
 };
 
+pub const BINARY: &str = env!("CARGO_BIN_EXE_podledger");
 pub const LONG_PATIENCE: Duration = Duration::from_mins(15);
 pub const PODS: &str = "/api/v1/pods";
 pub const LEDGERS: &str = "/apis/podledger.io/v1alpha1/podledgers";
@@ -28,7 +29,7 @@ pub fn cluster() -> Cluster {
 }
 
 pub fn installed(values: &Value) -> (Bed, Server) {
-    let bed = Bed::new(cluster(), env!("CARGO_BIN_EXE_podledger"));
+    let bed = Bed::new(cluster(), BINARY);
     flyte::install(&bed);
     bed.install(values);
     let server = bed.serve();
@@ -40,12 +41,14 @@ pub struct Shape {
     pub pods: usize,
     pub runs: usize,
     pub namespaces: usize,
+    /// With any, each has a long name, and one of three instance types and zones.
+    pub nodes: usize,
     pub padding_bytes: usize,
 }
 
 impl Shape {
     pub const fn of(pods: usize) -> Self {
-        Self { pods, runs: 1, namespaces: 1, padding_bytes: 0 }
+        Self { pods, runs: 1, namespaces: 1, nodes: 0, padding_bytes: 0 }
     }
 
     /// Subtasks whose results propeller has saved, so that nothing but podledger keeps them.
@@ -62,14 +65,29 @@ impl Shape {
             run
         });
         let padding = json!({"metadata": {"annotations": (self.padding_bytes > 0).then(|| json!({"padding": "x".repeat(self.padding_bytes)}))}});
+        let nodes = in_parallel(0..self.nodes, |number| {
+            let name = format!("ip-10-120-{number}-117.us-west-2.compute.internal");
+            let (kind, zone) = (["g5.xlarge", "g5.2xlarge", "g6.4xlarge"][number % 3], ["a", "b", "c"][number / 3 % 3]);
+            let labels = json!({"node.kubernetes.io/instance-type": kind, "topology.kubernetes.io/zone": format!("us-west-2{zone}")});
+            pod::add_node(api, &name);
+            api.merge(&format!("/api/v1/nodes/{name}"), &json!({"metadata": {"labels": labels}})).ok();
+            name
+        });
         in_parallel(0..self.pods, |number| {
-            runs[number % self.runs].launch((number / self.runs).try_into().unwrap(), &padding)
+            let node = fastrand::choice(&nodes).map_or(pod::NODE, String::as_str);
+            let changes = merged(json!({"spec": {"nodeName": node}}), &padding);
+            runs[number % self.runs].launch((number / self.runs).try_into().unwrap(), &changes)
         })
     }
 }
 
 pub fn end(pod: &Pod) {
-    pod.set_status(&pod::exited(0)).delete();
+    // Times that differ cannot be shared within a page.
+    let (start, end) = (pod::stamp(-fastrand::i64(60..900)), pod::stamp(-fastrand::i64(5..60)));
+    pod.set_status(&pod::terminated(
+        &json!({"exitCode": 0, "reason": "Completed", "startedAt": start, "finishedAt": end}),
+    ));
+    pod.delete();
 }
 
 pub fn await_empty(api: &Client) {

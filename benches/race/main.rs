@@ -9,12 +9,15 @@ mod backlog;
 mod client;
 mod footprint;
 mod job;
+mod largest;
 mod latency;
 mod load;
+mod maps;
+mod rounds;
 
 use std::process::ExitCode;
 
-const PARTS: [(&str, fn()); 14] = [
+const PARTS: [(&str, fn()); 21] = [
     ("race", backlog::race),
     ("backlog", backlog::alone),
     ("steady", latency::steady),
@@ -28,7 +31,14 @@ const PARTS: [(&str, fn()); 14] = [
     ("live", footprint::live_pods),
     ("workflows", footprint::workflows),
     ("actions", footprint::actions),
-    ("ledgers", client::run),
+    ("updates", admission::updates),
+    ("large-runs", client::large_runs),
+    ("small-runs", client::small_runs),
+    ("largest", largest::run),
+    ("array-node", maps::array_node),
+    ("small-map", maps::small_map),
+    ("legacy", maps::legacy),
+    ("flyte2", maps::flyte2),
 ];
 
 fn main() -> ExitCode {
