@@ -1,7 +1,7 @@
 # A webhook certificate from cert-manager, for the release "podledger" in the namespace "podledger":
 #
 #   kubectl apply -f certs/cert-manager.yaml
-#   helm upgrade podledger charts/podledger -n podledger --reuse-values --set certificate.secretName=podledger-cert
+#   helm upgrade podledger charts/podledger -n podledger --reset-then-reuse-values --set certificate.secretName=podledger-cert
 #
 # podledger copies ca.crt into its caBundle and picks up renewals, so cert-manager's CA injector is not needed.
 apiVersion: cert-manager.io/v1

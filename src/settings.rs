@@ -8,14 +8,14 @@ use jiff::SignedDuration;
 
 use crate::{
     engine,
-    values::{duration, object_name, size},
+    values::{certificate_lifetime, duration, object_name, size},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Mode {
     /// Keep each tracked pod until its ending is recorded
     Protect,
-    /// Only record: add nothing to pods, and take our finalizer off
+    /// Only record endings: add nothing to pods, and take podledger's finalizer off
     Observe,
 }
 
@@ -23,7 +23,7 @@ pub enum Mode {
 pub enum LogLevel {
     /// Records, errors and changes of leader or certificate
     Info,
-    /// Also each request, each change of a pod's phase, and every repeat of an error
+    /// Also each request, each change in what a pod is waiting for, and every repeat of an error
     Debug,
 }
 
@@ -35,7 +35,7 @@ pub struct Settings {
     /// The name of its webhook configuration, Service and Lease
     #[arg(long, env = "PODLEDGER_NAME", default_value = "podledger", value_parser = object_name)]
     pub name: String,
-    /// Where admission is served, over TLS
+    /// Where the webhooks are served, over TLS
     #[arg(long, env = "PODLEDGER_WEBHOOK_ADDR", default_value = "0.0.0.0:10250", value_name = "IP:PORT")]
     pub webhook_addr: SocketAddr,
     /// Where /metrics, /healthz and /readyz are served
@@ -54,16 +54,16 @@ pub struct Settings {
 
     #[command(flatten)]
     pub ledger: LedgerSettings,
-    /// How long a run's records are kept after its last one
+    /// How long a run's records are kept, counted from its last record
     #[arg(long, env = "PODLEDGER_LEDGER_RETENTION", default_value = "7d", value_parser = duration, value_name = "DURATION")]
     pub ledger_retention: SignedDuration,
-    /// The size of all ledgers past which the oldest runs are pruned
+    /// When all ledgers together pass this size, the oldest runs are deleted
     #[arg(long, env = "PODLEDGER_LEDGER_MAX_SIZE", default_value = "64Mi", value_parser = size, value_name = "SIZE")]
     pub ledger_max_size: ByteSize,
     /// How often ledgers are measured and pruned
     #[arg(long, env = "PODLEDGER_LEDGER_PRUNE_INTERVAL", default_value = "1m", value_parser = duration, value_name = "DURATION")]
     pub ledger_prune_interval: SignedDuration,
-    /// How long a record waits for others to share its write; at most 50ms for a pod that is being deleted
+    /// How long a record waits to be written together with others; at most 50ms for a pod that is being deleted
     #[arg(long, env = "PODLEDGER_LEDGER_BATCH_DELAY", default_value = "1s", value_parser = duration, value_name = "DURATION")]
     pub ledger_batch_delay: SignedDuration,
 
@@ -71,14 +71,14 @@ pub struct Settings {
     #[arg(long, env = "PODLEDGER_CERT_SECRET", value_parser = object_name, value_name = "NAME")]
     pub cert_secret: Option<String>,
     /// The lifetime of the certificates that podledger makes; it rotates them when a third is left
-    #[arg(long, env = "PODLEDGER_CERT_VALIDITY", default_value = "365d", value_parser = duration, value_name = "DURATION")]
+    #[arg(long, env = "PODLEDGER_CERT_VALIDITY", default_value = "365d", value_parser = certificate_lifetime, value_name = "DURATION")]
     pub cert_validity: SignedDuration,
 }
 
 /// What every writer of ledgers needs to know.
 #[derive(Debug, Clone, Copy, Args)]
 pub struct LedgerSettings {
-    /// The most records in one page
+    /// The most records in one page of a ledger, which is one object in etcd
     #[arg(long = "ledger-page-records", env = "PODLEDGER_LEDGER_PAGE_RECORDS", default_value_t = 64, value_parser = clap::value_parser!(u16).range(16..=128), value_name = "COUNT")]
     pub page_records: u16,
     /// Keep messages in records: exceptions, Events, and termination messages, which can hold log tails
@@ -87,9 +87,13 @@ pub struct LedgerSettings {
 }
 
 impl Settings {
+    /// Whether `track_namespaces` could bring it into scope.
+    pub fn can_cover(&self, namespace: &str) -> bool {
+        namespace != "kube-system" && namespace != self.namespace
+    }
+
     pub fn covers(&self, namespace: &str) -> bool {
-        namespace != "kube-system"
-            && namespace != self.namespace
+        self.can_cover(namespace)
             && (self.track_namespaces.is_empty() || self.track_namespaces.iter().any(|tracked| tracked == namespace))
     }
 

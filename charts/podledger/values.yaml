@@ -1,103 +1,121 @@
-# protect: keep each tracked pod until its ending is recorded.
-# observe: only record. Nothing is added to pods, and our finalizer is taken off any that has it.
+# A value that is null or left blank takes the default below. The exceptions are maps of Kubernetes' own fields, such
+# as resources, which null empties, and image.repository, which needs a name.
+# Durations are written like 90s, 10min, 1h30m, 7days or 1y, up to 100y. Sizes are written like 64Mi or 0.5Gi.
+
+# protect: put a finalizer on each tracked pod, so that it stays until its ending is recorded.
+# observe: only record endings. Nothing is added to pods, and podledger's finalizer is taken off any pod that has it.
 mode: protect
 
-# Track only these namespaces. Empty means all but kube-system and podledger's own.
-# The pods of a namespace that leaves this list are released.
+# The namespaces to track. An empty list means all of them except kube-system and podledger's own.
+# When a namespace leaves the list, podledger takes its finalizer off the pods there.
 trackNamespaces: []
 
-# info, or debug, which adds a line for each request and each change of a pod's phase.
+# info or debug. debug adds a line for each request, and for each change in what a pod is waiting for.
 logLevel: info
 
 image:
-  # No image is published: build one from the Dockerfile, push it, and name it here.
+  # A released chart names its own image here. With the chart in the source tree, name the image that you built.
   repository: podledger
   # Empty means the chart's appVersion.
   tag: ""
-  # sha256:…, used in place of the tag.
+  # sha256:…, which is used in place of the tag.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
 # These apply to Flyte 1 and Flyte 2 alike.
 flyte:
-  # Rebase Flyte's finalizer writes onto the live pod, so that they cannot conflict or drop ours.
+  # Flyte removes its finalizer by writing back a cached copy of the pod, which can conflict or drop podledger's
+  # finalizer. The guard is a webhook that applies only the removal, to the current pod.
   guard: true
-  # The accounts of propeller and of Flyte 2's executor, as NAME or NAMESPACE:NAME, where * matches anything.
+  # The guard acts on writes by these ServiceAccounts: those of propeller and of Flyte 2's executor.
+  # Each is NAME or NAMESPACE:NAME, and * matches anything.
   serviceAccounts: [flytepropeller, "*flyte-binary*"]
-  # false leaves out Flyte 1's ordinary tasks, so that only its map subtasks are tracked.
+  # Track Flyte 1's ordinary tasks as well as its map subtasks.
   plainTasks: true
-  # How long a deleted pod may wait for Flyte to save its result. On a node that is being drained, 10m at most.
+  # The longest that a deleted pod is kept for Flyte to save its result. On a node that is being drained, it is kept
+  # for at most 10 minutes.
   holdCap: 24h
 
+# Records are stored in etcd, in PodLedger objects. Each object is one page of a run's ledger.
 ledger:
-  # How long a run's records are kept after its last one.
+  # How long a run's records are kept, counted from its last record.
   retention: 7d
-  # The size of all ledgers past which the oldest runs are pruned.
+  # When all ledgers together pass this size, the oldest runs are deleted.
   maxSize: 64Mi
-  # Keep messages in records: exceptions, runs' errors, Events, and termination messages, which can hold log tails.
+  # Store messages in records: exceptions, runs' errors, Events and termination messages. These can hold log lines.
   messages: true
-  # The most records in one PodLedger object, from 16 to 128.
+  # The most records in one page, from 16 to 128.
   pageRecords: 64
-  # How long a record waits for others to share its write. At most 50ms is used for a pod that is being deleted.
+  # How long a record waits so that it can be written together with others. The record of a pod that is being
+  # deleted waits at most 50ms.
   batchDelay: 1s
-  # How often ledgers are measured and pruned.
+  # How often podledger measures the ledgers and applies retention and maxSize.
   pruneInterval: 1m
 
 webhook:
-  # Private GKE clusters reach webhooks only on 443 and 10250.
+  # A private GKE cluster's control plane reaches webhooks only on ports 443 and 10250.
   port: 10250
-  # https://HOST:PORT of a podledger that runs outside the cluster. There is then no uninstall hook.
+  # To run the server outside the cluster, give its address as https://HOST:PORT. The chart then has no uninstall hook.
   url: ""
 
 certificate:
-  # A Secret with tls.crt, tls.key and ca.crt to serve. Empty means that podledger makes and rotates its own.
+  # The name of your own Secret with tls.crt, tls.key and ca.crt. Empty means that podledger makes its own certificate.
   secretName: ""
-  # The lifetime of podledger's own certificates. It rotates them when a third is left.
+  # The lifetime of the certificates that podledger makes, 10s or more. It replaces one when a third of that is left.
   validity: 365d
 
 rbac:
-  # Add a ValidatingAdmissionPolicy that limits what podledger's accounts can change in pods and in its webhooks.
+  # Add ValidatingAdmissionPolicies that limit what podledger's accounts can change in pods and in its own webhooks.
   confine: true
 
 metrics:
   port: 8080
-  # These two need the Prometheus Operator. The labels are for its selectors.
+  # The ServiceMonitor and the alert rules need the Prometheus Operator. Give them the labels that it selects by.
   serviceMonitor: {enabled: false, labels: {}, interval: 30s}
-  rules: {enabled: false, labels: {}}
-  # A ConfigMap for Grafana's dashboard sidecar.
+  rules:
+    enabled: false
+    labels: {}
+    # Each alert links to its runbook, at this address followed by /docs/monitoring.md. For example:
+    # https://git.example.com/platform/podledger/blob/main. Empty means the docs of a released chart's version.
+    # The chart from the source tree knows no address, so there the link is only a path.
+    runbookBaseUrl: ""
+  # A ConfigMap with a dashboard, for Grafana's sidecar to find by its labels.
   dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
 
 networkPolicy:
-  # Admit traffic only to the two ports, and allow it out only to the API server's ports.
+  # Allow traffic in only to the webhook and metrics ports, and out only to the API server's ports and to DNS.
   enabled: false
-  # NetworkPolicy peers. Empty means anyone, since the control plane's addresses differ between clusters.
+  # Who may call each port, as NetworkPolicy peers. Empty means anyone, because the control plane's addresses differ
+  # from cluster to cluster.
   webhookFrom: []
   metricsFrom: []
   apiServerPorts: [443, 6443]
 
-# Every replica admits; one at a time runs the janitor.
+# Every replica serves the webhooks. One of them, the leader, also records and releases pods.
 replicaCount: 2
-# The memory limit is sized for 150,000 tracked pods. There is no CPU limit: throttling would delay pod creation.
+# The memory limit is enough for 150,000 tracked pods. There is no CPU limit, because throttling the webhook would
+# delay the creation of pods.
 resources:
   requests: {cpu: 50m, memory: 64Mi}
   limits: {memory: 512Mi}
 podDisruptionBudget:
   enabled: true
-# Empty means a PriorityClass that the chart makes.
+# Empty means that the chart makes a PriorityClass above all workloads, since ended pods wait while podledger is down.
 priorityClassName: ""
-# For EKS with a CNI that the control plane cannot route to. It needs a free webhook.port and metrics.port on the nodes.
+# For EKS with a CNI whose pod addresses the control plane cannot reach. Also choose a webhook.port and a metrics.port
+# that are free on the nodes.
 hostNetwork: false
-# "[::]" on an IPv6 cluster.
+# Use "[::]" on an IPv6 cluster.
 listenAddress: 0.0.0.0
 nodeSelector: {}
 tolerations: []
-# Empty means: prefer other nodes than the other replicas', and nodes that are not spot capacity.
+# Empty means that replicas prefer separate nodes, and nodes that are not spot capacity.
 affinity: {}
 topologySpreadConstraints: []
 podLabels: {}
 podAnnotations: {}
-# These meet the restricted Pod Security level.
+# These two meet the restricted Pod Security level.
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
@@ -105,5 +123,5 @@ securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
-# The name of the chart's objects. Empty means the release's, with "-podledger" added unless it has that word.
+# The name of the chart's objects. Empty means the release's name, with "-podledger" added unless it has that word.
 fullnameOverride: ""

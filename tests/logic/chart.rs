@@ -63,19 +63,34 @@ fn its_defaults_are_the_servers_and_its_version_is_the_crates() {
 }
 
 #[test]
-fn wrong_values_are_refused_by_name() {
+fn unknown_keys_and_ports_that_clash_are_refused_by_name() {
     for (values, cause) in [
         ("flyte.gaurd=false", "gaurd"),
-        ("mode=off", "mode"),
-        ("ledger.retention=7", "retention"),
-        ("ledger.retention=0d", "retention"),
-        ("ledger.maxSize=lots", "maxSize"),
-        ("webhook.url=http://127.0.0.1", "url"),
-        ("flyte.serviceAccounts={a'b}", "serviceAccounts"),
-        ("hostNetwork=true", "webhook.port"),
+        ("hostNetwork=true", "Example: webhook.port"),
+        ("metrics.port=10250", "must differ"),
     ] {
         let complaint = template(&tools::program("helm"), values).failure();
         assert!(complaint.contains(cause), "{values}: {complaint}");
+    }
+}
+
+#[test]
+fn alerts_are_the_plain_files_and_link_to_their_runbooks_under_the_base_url() {
+    let plain: Value =
+        serde_saphyr::from_str(&fs::read_to_string("charts/podledger/files/alerts.yaml").unwrap()).unwrap();
+    assert_eq!(rendered(EVERYTHING, "PrometheusRule")["spec"], plain);
+    let runbooks = fs::read_to_string("docs/monitoring.md").unwrap();
+    let linked = rendered(
+        "metrics.rules.enabled=true,metrics.rules.runbookBaseUrl=https://git.example.com/main/",
+        "PrometheusRule",
+    );
+    let rules = items(&linked["spec"]["groups"][0]["rules"]);
+    assert_eq!(rules.len(), runbooks.matches("\n### Podledger").count());
+    for rule in rules {
+        let alert = text(&rule["alert"]);
+        let link = format!("https://git.example.com/main/docs/monitoring.md#{}", alert.to_lowercase());
+        assert_eq!([&rule["annotations"]["runbook"], &rule["annotations"]["runbook_url"]], [&link; 2]);
+        assert!(runbooks.contains(&format!("### {alert}\n")), "{alert} has no runbook");
     }
 }
 
@@ -84,7 +99,6 @@ fn values_reach_their_objects() {
     let pod = "/spec/template/spec";
     for (values, kind, pointer, expected) in [
         (EVERYTHING, "ServiceMonitor", "/spec/endpoints/0/honorLabels", "true"),
-        (EVERYTHING, "PrometheusRule", "/spec/groups/0/name", "podledger"),
         (EVERYTHING, "NetworkPolicy", "/spec/ingress/0/ports/0/port", "webhook"),
         ("image.tag=1234567", "Deployment", &format!("{pod}/containers/0/image"), "podledger:1234567"),
         ("nodeSelector.pool=system", "Job", &format!("{pod}/nodeSelector/pool"), "system"),

@@ -9,6 +9,7 @@ mod fuzz;
 mod layout;
 mod lives;
 mod placing;
+mod values;
 
 use podledger::{engine::Identity, lifecycle::Tracked, outcome::Verdict, pod::wire, settings::Settings};
 use proptest::test_runner::{Config, RngSeed};

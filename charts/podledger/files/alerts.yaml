@@ -13,21 +13,21 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: podledger cannot write ledgers, so ended pods stay.
+          summary: podledger cannot write ledgers, so pods that have ended cannot be deleted.
           runbook: docs/monitoring.md#podledgerrecordsfailing
       - alert: PodledgerNoJanitor
         expr: (sum(podledger_leader) or vector(0)) < 1
         for: 3m
         labels: {severity: critical}
         annotations:
-          summary: No podledger replica runs the janitor, so no pod is recorded or released.
+          summary: No podledger replica is the leader, so no pod is recorded or released.
           runbook: docs/monitoring.md#podledgernojanitor
       - alert: PodledgerCannotWatch
         expr: max by (resource) (podledger_watch_down_seconds) > 120
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The janitor cannot list or watch {{ $labels.resource }}, so pods may stay unnoticed.
+          summary: podledger cannot list or watch {{ $labels.resource }}, so pods may stay unnoticed.
           runbook: docs/monitoring.md#podledgercannotwatch
       - alert: PodledgerResultsUnread
         expr: max(podledger_oldest_unread_seconds) > 3600
@@ -60,5 +60,5 @@ groups:
         expr: min(min_over_time((podledger_ledger_history_seconds > 0)[1h:30s])) < 86400
         labels: {severity: warning}
         annotations:
-          summary: podledger prunes runs that are less than a day old.
+          summary: podledger is short of room, and deletes the records of runs that are less than a day old.
           runbook: docs/monitoring.md#podledgerhistoryshort

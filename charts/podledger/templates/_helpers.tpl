@@ -34,12 +34,12 @@ metadata:
 {{- end }}
 
 {{- define "podledger.secretName" -}}
-{{ .Values.certificate.secretName | trim | lower | default (printf "%s-tls" (include "podledger.name" .)) }}
+{{ .Values.certificate.secretName | default (printf "%s-tls" (include "podledger.name" .)) }}
 {{- end }}
 
 {{/* With commas between them. */}}
 {{- define "podledger.trackNamespaces" -}}
-{{ .Values.trackNamespaces | join "," | nospace | lower }}
+{{ .Values.trackNamespaces | join "," }}
 {{- end }}
 
 {{- define "podledger.namespaceSelector" -}}
@@ -67,21 +67,21 @@ matchExpressions:
 - --name={{ include "podledger.name" . }}
 - --webhook-addr={{ .Values.listenAddress }}:{{ .Values.webhook.port }}
 - --metrics-addr={{ .Values.listenAddress }}:{{ .Values.metrics.port }}
-- --mode={{ .Values.mode | trim | lower }}
+- --mode={{ .Values.mode }}
 {{- with include "podledger.trackNamespaces" . }}
 - --track-namespaces={{ . }}
 {{- end }}
-{{- if eq (.Values.logLevel | default "" | trim | lower) "debug" }}
+{{- if eq .Values.logLevel "debug" }}
 - --log-level=debug
 {{- end }}
 - --flyte-guard={{ .Values.flyte.guard }}
-- --flyte-service-accounts={{ .Values.flyte.serviceAccounts | join "," | nospace }}
+- --flyte-service-accounts={{ .Values.flyte.serviceAccounts | join "," }}
 - --flyte-plain-tasks={{ .Values.flyte.plainTasks }}
-- --flyte-hold-cap={{ nospace .Values.flyte.holdCap }}
+- --flyte-hold-cap={{ .Values.flyte.holdCap }}
 {{- range $key, $value := .Values.ledger }}
-- --ledger-{{ kebabcase $key }}={{ toString $value | nospace }}
+- --ledger-{{ kebabcase $key }}={{ $value }}
 {{- end }}
-- --cert-validity={{ nospace .Values.certificate.validity }}
+- --cert-validity={{ .Values.certificate.validity }}
 {{- if .Values.certificate.secretName }}
 - --cert-secret={{ include "podledger.secretName" . }}
 {{- end }}
@@ -100,8 +100,23 @@ securityContext: {{ toJson .Values.podSecurityContext }}
 
 {{- define "podledger.image" -}}
 {{- $image := .Values.image -}}
-{{- $tag := kindIs "string" $image.tag | ternary $image.tag (int64 $image.tag | toString) | trim | default .Chart.AppVersion -}}
-{{ trim $image.repository }}{{ with $image.digest }}@{{ . }}{{ else }}:{{ $tag }}{{ end }}
+{{ $image.repository }}{{ with $image.digest }}@{{ . }}{{ else }}:{{ $image.tag | default $.Chart.AppVersion }}{{ end }}
+{{- end }}
+
+{{/* Where Helm finds this chart. A released chart has its own address in an annotation. */}}
+{{- define "podledger.chart" -}}
+{{- with index .Chart.Annotations "podledger.io/chart" }}{{ . }} --version {{ $.Chart.Version }}{{ else }}charts/podledger{{ end }}
+{{- end }}
+
+{{/* The command that changes only the values that are added to it. */}}
+{{- define "podledger.upgrade" -}}
+helm upgrade {{ .Release.Name }} {{ include "podledger.chart" . }} -n {{ .Release.Namespace }} --reset-then-reuse-values
+{{- end }}
+
+{{/* The release that a live object belongs to, as `NAME -n NAMESPACE`, or nothing. */}}
+{{- define "podledger.releaseOf" -}}
+{{- $annotations := dig "metadata" "annotations" dict . }}
+{{- with get $annotations "meta.helm.sh/release-name" }}{{ . }} -n {{ get $annotations "meta.helm.sh/release-namespace" }}{{ end }}
 {{- end }}
 
 {{- define "podledger.container" -}}

@@ -1,3 +1,4 @@
+{{- include "podledger.settleValues" . -}}
 {{- if not .Values.priorityClassName }}
 ---
 apiVersion: scheduling.k8s.io/v1

@@ -1,10 +1,19 @@
+{{- include "podledger.settleValues" . -}}
 {{- $name := include "podledger.name" . }}
 {{- $values := .Values }}
-{{- if and $values.hostNetwork (eq (int $values.webhook.port) 10250) }}
-{{- fail "hostNetwork needs another webhook.port: the kubelet listens on 10250" }}
+{{- if and $values.hostNetwork (has 10250 (list $values.webhook.port $values.metrics.port)) }}
+{{- fail "With hostNetwork, webhook.port and metrics.port cannot be 10250, where the kubelet listens. Example: webhook.port=9443" }}
 {{- end }}
-{{- if eq (int $values.webhook.port) (int $values.metrics.port) }}
-{{- fail "webhook.port and metrics.port must differ" }}
+{{- if eq $values.webhook.port $values.metrics.port }}
+{{- fail "webhook.port and metrics.port must differ. Example: webhook.port=10250,metrics.port=8080" }}
+{{- end }}
+{{- /* The source's default image is only a placeholder, so going back to it means that the values were dropped. */}}
+{{- if and .Release.IsUpgrade (eq $values.image.repository "podledger") }}
+{{- range lookup "apps/v1" "Deployment" .Release.Namespace $name | dig "spec" "template" "spec" "containers" list }}
+{{- if and (eq .name "podledger") (not (regexMatch "(^|/library/)podledger[:@]" .image)) }}
+{{- fail (printf "This upgrade would lose the image %s, because Helm drops earlier values when it is given new ones. Add your changes to this command, which keeps them:\n  %s\nIf you do want a local image named podledger, set image.repository=docker.io/library/podledger." .image (include "podledger.upgrade" $)) }}
+{{- end }}
+{{- end }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -24,7 +33,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ $name }}
-      priorityClassName: {{ $values.priorityClassName | default $name }}
+      priorityClassName: {{ $values.priorityClassName | default $name | quote }}
       {{- include "podledger.pod" . | nindent 6 }}
       {{- if $values.hostNetwork }}
       hostNetwork: true

@@ -1,3 +1,4 @@
+{{- include "podledger.settleValues" . -}}
 {{- /* docs/security.md gives the reason for each rule. */ -}}
 {{- define "podledger.definitionRule" -}}
 - apiGroups: [apiextensions.k8s.io]
@@ -29,7 +30,7 @@
   verbs: [get, update, create, patch]
 - apiGroups: [""]
   resources: [secrets]
-  resourceNames: [{{ include "podledger.secretName" . }}]
+  resourceNames: [{{ include "podledger.secretName" . | quote }}]
   verbs: [get{{ if not .Values.certificate.secretName }}, update, create, patch{{ end }}]
 {{- end -}}
 
@@ -38,6 +39,7 @@ kind: ServiceAccount
 {{ include "podledger.metadata" (list . "") }}
 {{- /* The client reads the server's settings here, where only a cluster's administrator can change them. */}}
 {{- $settings := dict "podledger.io/flags" (include "podledger.flags" . | fromYamlArray | toJson) "podledger.io/image" (include "podledger.image" .) }}
+{{- $_ := set $settings "podledger.io/upgrade" (include "podledger.upgrade" .) }}
 {{- include "podledger.grant" (dict "root" . "suffix" "" "rules" (include "podledger.clusterRules" .) "annotations" $settings) }}
 {{- include "podledger.grant" (dict "root" . "suffix" "" "rules" (include "podledger.ownRules" .) "namespace" .Release.Namespace) }}
 ---

@@ -1,3 +1,4 @@
+{{- include "podledger.settleValues" . -}}
 apiVersion: v1
 kind: Service
 {{ include "podledger.metadata" (list . "") }}

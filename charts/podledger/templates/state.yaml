@@ -1,3 +1,4 @@
+{{- include "podledger.settleValues" . -}}
 {{- /* podledger fills these in. They are rendered empty, so that no upgrade or sync has a field to fight over. */ -}}
 apiVersion: coordination.k8s.io/v1
 kind: Lease

@@ -1,3 +1,4 @@
+{{- include "podledger.settleValues" . -}}
 {{- define "podledger.testClusterRules" -}}
 {{- $name := include "podledger.name" . -}}
 - {apiGroups: [podledger.io], resources: [podledgers], verbs: [list]}

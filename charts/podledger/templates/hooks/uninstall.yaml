@@ -1,3 +1,4 @@
+{{- include "podledger.settleValues" . -}}
 {{- define "podledger.uninstallClusterRules" -}}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
@@ -47,7 +48,7 @@ spec:
     spec:
       restartPolicy: Never
       serviceAccountName: {{ include "podledger.name" . }}-uninstall
-      priorityClassName: {{ .Values.priorityClassName | default (include "podledger.name" .) }}
+      priorityClassName: {{ .Values.priorityClassName | default (include "podledger.name" .) | quote }}
       {{- include "podledger.pod" . | nindent 6 }}
       containers:
         - {{ include "podledger.container" . | indent 10 | trim }}
