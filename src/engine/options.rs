@@ -8,10 +8,10 @@ use crate::values::{Account, duration};
 #[derive(Debug, Clone, Args)]
 #[group(id = "engines")]
 pub struct Options {
-    /// Rebase Flyte's finalizer writes onto the live pod
+    /// Apply Flyte's finalizer changes to the current pod, so that they cannot conflict or drop podledger's
     #[arg(long = "flyte-guard", env = "PODLEDGER_FLYTE_GUARD", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
     pub guard: bool,
-    /// Flyte's accounts, as NAME or NAMESPACE:NAME, where * matches anything
+    /// The service accounts whose writes the guard acts on, as NAME or NAMESPACE:NAME, where * matches anything
     #[arg(
         long = "flyte-service-accounts",
         env = "PODLEDGER_FLYTE_SERVICE_ACCOUNTS",
@@ -29,8 +29,16 @@ pub struct Options {
 }
 
 impl Options {
-    /// The chart value that lists the accounts.
-    pub const ACCOUNTS_VALUE: &str = "flyte.serviceAccounts";
+    /// For someone whose tracked pods have an engine's own finalizer too.
+    pub const FINALIZER_TIP: &str = "Tracked pods also have Flyte's own finalizer. Map tasks run faster with Flyte's \
+        inject-finalizer turned off, and podledger stands in for it in the namespaces that it protects. First read \
+        what that gives up: docs/flyte.md#turning-inject-finalizer-off";
+
+    /// The chart value that adds these accounts to the present ones, as Helm's `--set` takes it.
+    pub fn value_with_accounts(&self, added: &[&str]) -> String {
+        let present: Vec<_> = self.service_accounts.iter().map(ToString::to_string).collect();
+        format!("flyte.serviceAccounts={{{},{}}}", present.join(","), added.join(","))
+    }
 
     /// Whether this user's writes to pods are an engine's own, and so are rebased onto the live pod.
     pub fn guards(&self, username: &str) -> bool {

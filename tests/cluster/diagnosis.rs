@@ -45,7 +45,7 @@ pub fn start_refused_pod(bed: &Bed, name: &str, run: &str) -> Pod {
 }
 
 /// What doctor found wrong, as `check: finding` lines.
-fn problems(bed: &Bed) -> String {
+pub fn problems(bed: &Bed) -> String {
     let done = bed.podledger("doctor -o json");
     let checks: Value = serde_json::from_str(&done.stdout).unwrap_or_else(|_| panic!("{done:?}"));
     let failed: Vec<_> = items(&checks).iter().filter(|check| check["ok"] == false).collect();
@@ -99,6 +99,10 @@ fn a_refused_release_is_explained_delays_no_other_pod_and_is_retried() {
     );
     assert_sentence(bed.podledger(&format!("doctor --kubeconfig {}", viewer.display())), "administrator's rights");
     await_problem(&bed, "stuck: 1 pod should have been released: team/refused");
+    let advice = bed.podledger("doctor --only stuck").stdout;
+    let commands: Vec<_> = advice.lines().filter_map(|line| line.trim().strip_prefix("podledger ")).collect();
+    assert!(bed.podledger(commands[0]).success().contains("images must be signed"));
+    assert!(bed.podledger(&format!("{} --dry-run", commands[1])).success().contains("team/refused"));
 
     bed.api.delete(binding).ok();
     refused.await_gone();
@@ -148,8 +152,19 @@ fn doctor_finds_each_fault_and_changes_nothing() {
     let found = problems(&bed);
     assert!(["webhook: ", "certificate: ", "leader: "].iter().all(|check| found.contains(check)), "{found}");
     let mut server = bed.serve();
-    pods[2].delete().set_status(&pod::exited(137));
+    let advice = bed.podledger("doctor --only left-running").stdout;
+    let deletion = advice.lines().find_map(|line| line.trim().strip_prefix("kubectl ")).unwrap();
+    bed.run("kubectl", &deletion.split(' ').chain(["--wait=false"]).collect::<Vec<_>>()).success();
+    pods[2].set_status(&pod::exited(137));
     bed.api.await_no_pods(TEAM);
+    assert_eq!(problems(&bed), "");
+    let flow = Run::start(&bed.api, TEAM, "flow", Kind::ArrayNode);
+    flow.launch(0, &json!({}));
+    assert!(!bed.podledger("doctor").success().contains("inject-finalizer"));
+    flow.launch(1, &json!({"metadata": {"finalizers": [FINALIZERS[3]]}}));
+    let advice = bed.podledger("doctor").success();
+    let tip = advice.lines().find(|line| line.starts_with("Tip: ")).unwrap();
+    assert!(tip.contains("inject-finalizer") && tip.contains("docs/flyte.md"), "{advice}");
     assert_eq!(problems(&bed), "");
 
     let propeller = json!({"spec": {"serviceAccountName": "renamed", "containers": [{"name": "main", "image": "flyteorg/flytepropeller:v1"}]}});
@@ -157,6 +172,8 @@ fn doctor_finds_each_fault_and_changes_nothing() {
     await_problem(&bed, "guard: Propeller runs as default:renamed");
     finish_and_delete(&start_pods(&bed, TEAM, "large", 100));
     await_problem(&bed, "ledger-size: ");
+    let advice = bed.podledger("doctor --only ledger-size").stdout;
+    assert!(advice.contains("--reset-then-reuse-values --set 'ledger.maxSize=2Mi'"), "{advice}");
 
     assert!(bed.podledger("doctor --only scope").success().contains("every namespace but kube-system and podledger"));
     bed.install(&json!({"trackNamespaces": ["team", "ingset"]}));
@@ -168,7 +185,7 @@ fn doctor_finds_each_fault_and_changes_nothing() {
     assert!(bed.podledger("explain outside -n default").success().contains("default is not in trackNamespaces"));
 
     let _restore = forbid_ledger_writes(&bed);
-    await_problem(&bed, "rbac: Its account may not create podledgers");
+    await_problem(&bed, "rbac: podledger's account may not create podledgers");
     server.process.stop();
     await_problem(&bed, "leader: ");
 }

@@ -1,6 +1,7 @@
 //! `podledger doctor`. It only reads and sends dry runs.
 
 mod finding;
+mod helm;
 mod pods;
 mod scope;
 mod server;
@@ -14,7 +15,10 @@ use serde::Serialize;
 use strum::IntoStaticStr;
 use tokio::sync::OnceCell;
 
-use self::finding::{Finding, problem};
+use self::{
+    finding::{Finding, problem},
+    helm::Upgrade,
+};
 use super::{
     failure,
     installation::{self, Installation},
@@ -67,31 +71,35 @@ async fn examine(session: &Session, subjects: &[Subject]) -> Result<Vec<Check>> 
     }
     let installation = Installation::find(api, None).await.map_err(|error| match failure::denial(&error) {
         Some(denial) => anyhow!(
-            "doctor needs a cluster administrator's rights: {denial}. Ask one to run it; `{} explain POD` works without.",
+            "doctor needs a cluster administrator's rights: {denial}. Ask one to run it. You can run `{} explain POD` without those rights.",
             output::program()
         ),
         None => error,
     })?;
     let settings = &installation::settings_of(installation.as_ref())?;
+    let upgrade = &Upgrade::find(api, settings).await?;
     let survey = OnceCell::new();
     let survey = || survey.get_or_try_init(|| pods::Survey::take(api, session.named_namespace(), settings));
     let check = async |subject| {
         anyhow::Ok(Some(match (subject, &installation) {
-            (Subject::Crd, _) => server::crd(api).await?,
+            (Subject::Crd, _) => server::crd(api, installation.is_some().then_some(upgrade)).await?,
             (Subject::Engines, _) => server::engines(api, settings).await?,
             (Subject::Stuck, _) => survey().await?.stuck(installation.is_some()),
             (Subject::OtherStuck, _) => survey().await?.stuck_elsewhere(),
             (Subject::LeftRunning, _) => survey().await?.left_running(),
-            (Subject::Webhook, None) => problem("podledger is not installed.", "Install its Helm chart."),
+            (Subject::Webhook, None) => problem("podledger is not installed.", helm::INSTALL),
             (_, None) => return Ok(None),
-            (Subject::Webhook, Some(installation)) => server::webhook(session, installation).await?,
-            (Subject::Scope, _) => scope::check(session, settings).await,
+            (Subject::Webhook, Some(installation)) => server::webhook(session, installation, upgrade).await?,
+            (Subject::Scope, _) => scope::check(session, settings, upgrade).await,
             (Subject::Certificate, _) => server::certificate(api, settings).await?,
             (Subject::Leader, _) => server::leader(api, settings).await?,
-            (Subject::Rbac, Some(installation)) => server::rbac(api, installation).await?,
-            (Subject::Guard, _) => survey().await?.guard(settings),
+            (Subject::Rbac, Some(installation)) => server::rbac(api, installation, upgrade).await?,
+            (Subject::Guard, _) => {
+                let survey = survey().await?;
+                Finding { tip: survey.tip(), ..survey.guard(settings, upgrade) }
+            }
             (Subject::Policy, Some(installation)) => survey().await?.policy(api, installation).await?,
-            (Subject::LedgerSize, _) => server::ledger_size(api, settings).await?,
+            (Subject::LedgerSize, _) => server::ledger_size(api, settings, upgrade).await?,
         }))
     };
     let unchecked = |error| {
@@ -105,7 +113,7 @@ async fn examine(session: &Session, subjects: &[Subject]) -> Result<Vec<Check>> 
         checks.extend(finding.map(|finding| Check { name: subject.into(), ok: finding.fix.is_none(), finding }));
     }
     if checks.is_empty() {
-        bail!("podledger is not installed, so there is nothing to check. Install its Helm chart.");
+        bail!("podledger is not installed, so there is nothing to check. {}", helm::INSTALL);
     }
     Ok(checks)
 }
@@ -118,9 +126,18 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
         for Check { name, ok, finding } in &checks {
             let mark = if *ok { style("ok  ").green() } else { style("FAIL").red().bold() };
             output::paragraph(out, &format!("{mark}  {name:<13} "), &hang, &text::inert(&finding.found))?;
-            if let Some(fix) = &finding.fix {
-                output::paragraph(out, &hang, &hang, &format!("Fix: {}", text::inert(fix)))?;
+            let fix = finding.fix.as_ref().map(|fix| format!("Fix: {fix}")).unwrap_or_default();
+            for line in fix.lines().map(text::inert) {
+                match finding::command(&line) {
+                    // A command that was wrapped could not be pasted.
+                    Some(command) => writeln!(out, "{hang}  {command}")?,
+                    None => output::paragraph(out, &hang, &hang, &line)?,
+                }
             }
+        }
+        for tip in checks.iter().filter_map(|check| check.finding.tip) {
+            writeln!(out)?;
+            output::paragraph(out, "Tip: ", "     ", tip)?;
         }
         Ok(())
     })?;

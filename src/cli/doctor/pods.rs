@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
-use super::finding::{Finding, fine, problem};
+use super::{
+    finding::{Finding, fine, problem},
+    helm::{self, Upgrade},
+};
 use crate::{
     cli::{
         installation::Installation,
@@ -36,6 +39,8 @@ pub struct Survey {
     due: BTreeSet<Uid>,
     /// For each engine's controller, the accounts that it runs as, each as `NAMESPACE:NAME`.
     accounts: BTreeMap<&'static str, BTreeSet<String>>,
+    /// A tracked pod has its engine's own finalizer.
+    sees_engine_finalizer: bool,
 }
 
 /// Also takes the pod through its recording, if that is its next step.
@@ -46,8 +51,8 @@ fn is_due(pod: &mut Tracked, settings: &Settings, now: Timestamp) -> bool {
     Phase::of(pod, Policy::Wait, settings, now).patch().is_some_and(|patch| patch.removes_finalizer_from(pod))
 }
 
-fn explain_first(pods: &[&PodRef]) -> String {
-    pods.first().map(|pod| format!("`{} explain {} -n {}`", program(), pod.name, pod.namespace)).unwrap_or_default()
+fn on_first(command: &str, pods: &[&PodRef]) -> String {
+    pods.first().map(|pod| format!("`{} {command} {} -n {}`", program(), pod.name, pod.namespace)).unwrap_or_default()
 }
 
 fn listed(pods: &[&PodRef], what: &str) -> String {
@@ -66,6 +71,7 @@ impl Survey {
             overdue: Vec::new(),
             due: BTreeSet::new(),
             accounts: BTreeMap::new(),
+            sees_engine_finalizer: false,
         };
         // Engines run in namespaces of their own, so all pods are listed.
         list::for_each(api, live::list(None, ""), |pod: wire::Pod| {
@@ -82,7 +88,11 @@ impl Survey {
                     view.deletion.is_some_and(|it| survey.now.duration_since(it.deadline) > STUCK_ELSEWHERE_AFTER);
                 let is_kept = meta.finalizers.iter().any(|name| name != FINALIZER);
                 survey.overdue.extend(PodRef::of(meta).filter(|_| is_overdue && is_kept));
-                survey.tracked.extend(Tracked::first_seen(&pod, settings));
+                if let Some(tracked) = Tracked::first_seen(&pod, settings) {
+                    survey.sees_engine_finalizer |=
+                        tracked.identity.engine.finalizers.iter().any(|name| meta.has_finalizer(name));
+                    survey.tracked.push(tracked);
+                }
             }
         })
         .await?;
@@ -93,30 +103,38 @@ impl Survey {
         Ok(survey)
     }
 
-    pub fn guard(&self, settings: &Settings) -> Finding {
+    pub fn tip(&self) -> Option<&'static str> {
+        self.sees_engine_finalizer.then_some(Options::FINALIZER_TIP)
+    }
+
+    pub fn guard(&self, settings: &Settings, upgrade: &Upgrade) -> Finding {
         if !settings.engines.guard || settings.mode != Mode::Protect {
-            return fine("Turned off.");
+            return fine("The guard is turned off.");
         }
-        let mut findings = Vec::new();
+        let (mut findings, mut missing) = (Vec::new(), BTreeSet::new());
         for (name, accounts) in &self.accounts {
             let (covered, uncovered): (Vec<_>, Vec<_>) = accounts
                 .iter()
                 .map(String::as_str)
                 .partition(|account| settings.engines.guards(&format!("system:serviceaccount:{account}")));
-            let (covered, uncovered) = (covered.join(", "), uncovered.join(", "));
-            if !uncovered.is_empty() {
-                return problem(
-                    format!("{} runs as {uncovered}, which the guard does not cover.", capitalised(name)),
-                    format!("Add {uncovered} to {}.", Options::ACCOUNTS_VALUE),
-                );
-            }
-            findings.push(format!("It covers {name}'s account {covered}."));
+            findings.push(if uncovered.is_empty() {
+                format!("The guard covers {name}'s account {}.", covered.join(", "))
+            } else {
+                let (name, accounts) = (capitalised(name), uncovered.join(", "));
+                format!(
+                    "{name} runs as {accounts}, which the guard does not cover, so its finalizer writes can conflict."
+                )
+            });
+            missing.extend(uncovered);
         }
-        fine(if findings.is_empty() {
-            "No engine's controller was found to check it against.".into()
+        if findings.is_empty() {
+            fine("No workflow engine's controller runs in this cluster, so there is no account to check.")
+        } else if missing.is_empty() {
+            fine(findings.join(" "))
         } else {
-            findings.join(" ")
-        })
+            let value = settings.engines.value_with_accounts(&Vec::from_iter(missing));
+            problem(findings.join(" "), format!("Add it to the guard's accounts:\n{}", upgrade.set(&value)))
+        }
     }
 
     /// Tries a release in each namespace, on the pod that is likeliest to be refused.
@@ -138,7 +156,7 @@ impl Survey {
             };
             if let Some(error) = result.err().filter(|error| !PodWrite::met_no_pod(error)) {
                 let fix = format!(
-                    "Exempt {} from that policy; docs/security.md has the Kyverno exclusion.",
+                    "Exempt {} from the policy or webhook that refused. docs/security.md#policy-engines shows how for Kyverno.",
                     installation.username()
                 );
                 return Ok(problem(format!("A dry-run release of {} was refused: {error}", pod.reference), fix));
@@ -163,13 +181,20 @@ impl Survey {
         let is_stuck = |pod: &&Tracked| if is_installed { self.is_stuck(pod) } else { self.is_due(pod) };
         let pods: Vec<_> = self.tracked.iter().filter(is_stuck).map(|pod| &pod.reference).collect();
         match (pods.is_empty(), is_installed) {
-            (true, true) => fine("No pod waits for podledger."),
+            (true, true) => fine("No pod is stuck waiting for podledger."),
             (true, false) => fine("There is no pod that podledger would free."),
             (false, true) => problem(
                 listed(&pods, "should have been released"),
-                format!("{} says why; `{} release` frees pods at once.", explain_first(&pods), program()),
+                format!(
+                    "Find out why, for the first of them:\n{}\nTo release it at once:\n{}",
+                    on_first("explain", &pods),
+                    on_first("release", &pods)
+                ),
             ),
-            (false, false) => problem(listed(&pods, "that podledger would free"), "Install podledger in protect mode."),
+            (false, false) => problem(
+                listed(&pods, "that podledger would free"),
+                format!("{} It frees them in protect mode.", helm::INSTALL),
+            ),
         }
     }
 
@@ -180,7 +205,10 @@ impl Survey {
         }
         problem(
             listed(&pods, "kept Terminating by other finalizers"),
-            format!("{} gives the command.", explain_first(&pods)),
+            format!(
+                "This says whose finalizer keeps the first of them, and how to remove it:\n{}",
+                on_first("explain", &pods)
+            ),
         )
     }
 
@@ -194,10 +222,13 @@ impl Survey {
         };
         let pods: Vec<_> = self.tracked.iter().filter(is_left).map(|pod| &pod.reference).collect();
         match pods.first() {
-            None => fine("No pod runs for a finished workflow."),
+            None => fine("No pod is still running for a workflow that has finished."),
             Some(first) => problem(
                 listed(&pods, "still running for a finished workflow or node"),
-                format!("Delete each, as with `kubectl delete pod {} -n {}`.", first.name, first.namespace),
+                format!(
+                    "Nothing will read their results, so delete them. For the first:\n`kubectl delete pod {} -n {}`",
+                    first.name, first.namespace
+                ),
             ),
         }
     }

@@ -2,7 +2,10 @@
 
 use futures::future::join_all;
 
-use super::finding::{Finding, fine, problem};
+use super::{
+    finding::{Finding, fine, problem},
+    helm::Upgrade,
+};
 use crate::{
     cli::{
         installation::exclusion,
@@ -12,24 +15,41 @@ use crate::{
     settings::Settings,
 };
 
-pub const FIX: &str = "Correct trackNamespaces in the chart's values, or choose a tracked namespace with -n.";
-
-pub async fn check(session: &Session, settings: &Settings) -> Finding {
+pub async fn check(session: &Session, settings: &Settings, upgrade: &Upgrade) -> Finding {
     let listed = &settings.track_namespaces;
     let scope = if listed.is_empty() {
-        format!("It tracks every namespace but kube-system and {}.", settings.namespace)
+        format!("podledger tracks every namespace but kube-system and {}.", settings.namespace)
     } else {
-        format!("It tracks only the namespaces in trackNamespaces: {}.", listed.join(", "))
+        format!("podledger tracks only the namespaces in trackNamespaces: {}.", listed.join(", "))
     };
-    let fault_of = async |name: &String| {
-        let missing = || format!("namespace {name} does not exist");
-        exclusion(settings, name).or(is_missing(&session.api, name).await.then(missing))
-    };
-    let mut faults: Vec<_> = join_all(listed.iter().map(fault_of)).await.into_iter().flatten().collect();
+    let (mut faults, mut corrected) = (Vec::new(), Vec::new());
+    let missing = join_all(listed.iter().map(|name| is_missing(&session.api, name))).await;
+    for (name, is_missing) in listed.iter().zip(missing) {
+        match exclusion(settings, name).or(is_missing.then(|| format!("namespace {name} does not exist"))) {
+            Some(fault) => faults.push(fault),
+            None => corrected.push(name.as_str()),
+        }
+    }
     if let Some(name) = session.named_namespace().filter(|name| !listed.iter().any(|it| it == name)) {
         faults.extend(exclusion(settings, name).map(|why| format!("pods in {name} are not tracked: {why}")));
+        corrected.extend(settings.can_cover(name).then_some(name));
     }
-    if faults.is_empty() { fine(scope) } else { problem(format!("{scope} {}.", capitalised(&faults.join("; "))), FIX) }
+    if faults.is_empty() {
+        return fine(scope);
+    }
+    let set = |names: &str| upgrade.set(&format!("trackNamespaces={{{names}}}"));
+    let fix = if corrected == *listed {
+        "Choose another namespace with -n.".into()
+    } else if corrected.is_empty() {
+        // An empty list would mean every namespace.
+        format!("Name the namespaces that you meant in place of NAMESPACE:\n{}", set("NAMESPACE"))
+    } else {
+        format!(
+            "Correct trackNamespaces. If a name was misspelt, add the right one to this:\n{}",
+            set(&corrected.join(","))
+        )
+    };
+    problem(format!("{scope} {}.", capitalised(&faults.join("; "))), fix)
 }
 
 /// A namespace that was named is probed or nothing is, since another one's answer would pass for its own.

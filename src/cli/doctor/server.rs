@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     finding::{Finding, fine, problem},
+    helm::{self, Upgrade},
     scope,
 };
 use crate::{
@@ -35,22 +36,23 @@ use crate::{
     },
 };
 
-const REINSTALL: &str = "Run `helm upgrade` with your values to restore it.";
-
-fn look_at_server(Settings { namespace, name, .. }: &Settings) -> String {
-    format!("Look at `kubectl -n {namespace} get pods` and `kubectl -n {namespace} logs deployment/{name}`.")
+fn look_at_server(Settings { namespace, .. }: &Settings) -> String {
+    let pods = format!("-n {namespace} -l app.kubernetes.io/name=podledger");
+    format!(
+        "Check that podledger's pods are running, and read their logs:\n`kubectl get pods {pods}`\n`kubectl logs {pods} --prefix --tail=50`"
+    )
 }
 
 async fn configuration(api: &Api, settings: &Settings) -> Result<Option<Configuration>, ApiError> {
     found(api.json(Call::get(format!("{WEBHOOK_CONFIGURATIONS}/{}", settings.name))).await)
 }
 
-pub async fn crd(api: &Api) -> Result<Finding> {
+pub async fn crd(api: &Api, upgrade: Option<&Upgrade>) -> Result<Finding> {
     Ok(match served(api.bytes(Call::get(format!("{}?limit=1", ledger::path(None))).accept(METADATA_LIST)).await)? {
-        Some(_) => fine("PodLedgers are served."),
+        Some(_) => fine("The PodLedger CRD is installed."),
         None => problem(
             "The PodLedger CRD is missing, so nothing can be recorded.",
-            "Run `helm upgrade --install` with podledger's chart.",
+            upgrade.map_or(helm::INSTALL.into(), Upgrade::restore),
         ),
     })
 }
@@ -67,24 +69,38 @@ pub async fn engines(api: &Api, settings: &Settings) -> Result<Finding> {
             findings.push(format!("Found {}, and podledger tracks {scope}.", profile.name));
         }
     }
-    let rest = if findings.is_empty() { "Found no engine, so pods are tracked only" } else { "Other pods are tracked" };
+    let rest = if findings.is_empty() {
+        "Found no workflow engine, so pods are tracked only"
+    } else {
+        "Other pods are tracked"
+    };
     findings.push(format!("{rest} if they have the label {}=true.", label::TRACK));
     Ok(fine(findings.join(" ")))
 }
 
-pub async fn webhook(session: &Session, Installation { settings, image }: &Installation) -> Result<Finding> {
+pub async fn webhook(
+    session: &Session,
+    Installation { settings, image }: &Installation,
+    upgrade: &Upgrade,
+) -> Result<Finding> {
     let api = &session.api;
     if configuration(api, settings).await?.is_none() {
-        return Ok(problem("The MutatingWebhookConfiguration is missing.", REINSTALL));
+        return Ok(problem(
+            "The MutatingWebhookConfiguration is missing, so new pods do not get the finalizer.",
+            upgrade.restore(),
+        ));
     }
     if settings.mode == Mode::Observe {
-        return Ok(fine("Not in use: observe mode protects no pod."));
+        return Ok(fine("The webhook is not in use, because observe mode protects no pod."));
     }
     let Some(namespace) = scope::namespace_to_probe(session, settings).await else {
         let what = session
             .named_namespace()
             .map_or_else(|| "no tracked namespace exists".into(), |it| format!("{it} is not tracked"));
-        return Ok(problem(format!("Not probed, since {what}."), scope::FIX));
+        return Ok(problem(
+            format!("The webhook was not tested, because {what}."),
+            "Choose a tracked namespace with -n, or correct trackNamespaces as the scope check says.",
+        ));
     };
     // This passes the restricted Pod Security level, and quotas that want every resource named.
     let size = json!({"cpu": "100m", "memory": "64Mi"});
@@ -100,14 +116,15 @@ pub async fn webhook(session: &Session, Installation { settings, image }: &Insta
         Ok(_) => problem(
             format!("A dry-run pod in {namespace} did not get the finalizer: the API server cannot reach the webhook."),
             format!(
-                "{} Let the control plane reach port {} of those pods.",
+                "{}\nIf they are running, let the control plane reach their port {} through any firewall or NetworkPolicy.",
                 look_at_server(settings),
                 settings.webhook_addr.port()
             ),
         ),
-        Err(error) => {
-            problem(format!("A dry-run pod in {namespace} was refused: {error}"), "Choose another namespace with -n.")
-        }
+        Err(error) => problem(
+            format!("A dry-run pod in {namespace} was refused: {error}"),
+            "Test the webhook in another namespace, with -n.",
+        ),
     })
 }
 
@@ -115,7 +132,7 @@ pub async fn certificate(api: &Api, settings: &Settings) -> Result<Finding> {
     let secret_name = settings.secret_name();
     let fix = match settings.cert_secret {
         Some(_) => format!("Renew the Secret {secret_name}, with tls.crt, tls.key and ca.crt."),
-        None => format!("A running replica repairs this in seconds. {}", look_at_server(settings)),
+        None => format!("podledger repairs this within seconds while it runs. {}", look_at_server(settings)),
     };
     let secret = found(
         api.json::<Secret>(Call::get(format!("/api/v1/namespaces/{}/secrets/{secret_name}", settings.namespace))).await,
@@ -129,23 +146,25 @@ pub async fn certificate(api: &Api, settings: &Settings) -> Result<Finding> {
     let is_trusted = |bundle: &Vec<_>| pair.authorities.iter().all(|authority| bundle.contains(authority));
     let left = pair.expiry().unwrap_or_default().duration_since(api.now());
     Ok(if !certificate::bundles(&configuration).iter().all(is_trusted) {
-        problem("The caBundle does not hold the certificate's CA.", fix)
+        problem("The API server does not trust the webhook's certificate: its CA is not in the caBundle.", fix)
     } else if left < SignedDuration::from_hours(7 * 24).min(settings.cert_validity / 4) {
-        problem(format!("It expires in {}.", span(left)), fix)
+        problem(format!("The webhook's certificate expires in {}.", span(left)), fix)
     } else {
-        fine(format!("Trusted, and valid for {}.", span(left)))
+        fine(format!("The API server trusts the webhook's certificate, which is valid for {}.", span(left)))
     })
 }
 
 pub async fn leader(api: &Api, settings: &Settings) -> Result<Finding> {
     let lease = found(api.json(Call::get(lease::path(&settings.namespace, &settings.name))).await)?;
     Ok(match lease.as_ref().and_then(|lease| lease::holder(lease, api.now())) {
-        Some(holder) => fine(format!("{holder} runs the janitor.")),
-        None => problem("No janitor holds the Lease, so no pod is recorded or released.", look_at_server(settings)),
+        Some(holder) => fine(format!("{holder} is the leader, which records and releases pods.")),
+        None => {
+            problem("No replica holds the leader's Lease, so no pod is recorded or released.", look_at_server(settings))
+        }
     })
 }
 
-pub async fn rbac(api: &Api, installation: &Installation) -> Result<Finding> {
+pub async fn rbac(api: &Api, installation: &Installation, upgrade: &Upgrade) -> Result<Finding> {
     let settings = &installation.settings;
     let (home, name, secret) = (settings.namespace.as_str(), settings.name.as_str(), settings.secret_name());
     let needs: [(&str, &str, &str, &str, &[&str]); 8] = [
@@ -171,24 +190,25 @@ pub async fn rbac(api: &Api, installation: &Installation) -> Result<Finding> {
         }
     }
     Ok(if missing.is_empty() {
-        fine("Its account has every permission that it needs.")
+        fine("podledger's account has every permission that it needs.")
     } else {
-        problem(format!("Its account may not {}.", missing.join(", ")), REINSTALL)
+        problem(format!("podledger's account may not {}.", missing.join(", ")), upgrade.restore())
     })
 }
 
-pub async fn ledger_size(api: &Api, settings: &Settings) -> Result<Finding> {
+pub async fn ledger_size(api: &Api, settings: &Settings, upgrade: &Upgrade) -> Result<Finding> {
     let (runs, now) = (served(store::heads(api, None, "").await)?.unwrap_or_default(), api.now());
     let (bytes, cap) = (runs.values().map(|pages| prune::bytes(pages)).sum(), settings.ledger_max_size);
-    let size = format!("{} of {cap}, in {}.", ByteSize(bytes), count(runs.len(), "run"));
+    let size = format!("The ledgers of {} take {} of the {cap} allowed.", count(runs.len(), "run"), ByteSize(bytes));
     // The pruner keeps the total just under the cap, so the question is what would go next.
     let limits =
         Limits { retention: settings.ledger_retention, max_bytes: cap.0 / 10 * 9, youngest: SignedDuration::MIN };
     let is_young = |it: &Pruning| it.limit == Limit::Size && now.duration_since(it.last_written()).as_hours() < 24;
     Ok(if prune::plan(runs, &<_>::default(), limits, now).values().any(is_young) {
+        let doubled = upgrade.set(&format!("ledger.maxSize={}Mi", cap.0.max(bytes).div_ceil(bytesize::MIB) * 2));
         problem(
-            format!("{size} Runs less than a day old are next to be pruned."),
-            "Raise ledger.maxSize, or set ledger.messages=false.",
+            format!("{size} The next runs to be deleted for room are less than a day old."),
+            format!("Set ledger.messages=false to make new records smaller, or allow more room in etcd:\n{doubled}"),
         )
     } else {
         fine(size)
