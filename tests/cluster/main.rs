@@ -30,6 +30,7 @@ mod questions;
 mod releasing;
 mod replicas;
 mod restore;
+mod rollout;
 mod runs;
 mod scope;
 mod workflows;
