@@ -155,7 +155,8 @@ fn doctor_finds_each_fault_and_changes_nothing() {
     let advice = bed.podledger("doctor --only left-running").stdout;
     let deletion = advice.lines().find_map(|line| line.trim().strip_prefix("kubectl ")).unwrap();
     bed.run("kubectl", &deletion.split(' ').chain(["--wait=false"]).collect::<Vec<_>>()).success();
-    pods[2].set_status(&pod::exited(137));
+    assert!(pods[2].get()["metadata"]["deletionTimestamp"].is_string());
+    pods[2].delete().set_status(&pod::exited(137));
     bed.api.await_no_pods(TEAM);
     assert_eq!(problems(&bed), "");
     let flow = Run::start(&bed.api, TEAM, "flow", Kind::ArrayNode);

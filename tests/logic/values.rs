@@ -123,7 +123,9 @@ fn spellings() -> Vec<(String, (Value, String))> {
     }
     for (key, flag) in SWITCHES.iter().zip(["flyte-guard", "flyte-plain-tasks", "ledger-messages"]) {
         for (meant, typed) in [(false, json!([false, " False\r", "no", "OFF", 0])), (true, json!(["TRUE", "yes", 1]))] {
-            items(&typed).iter().for_each(|typed| add(key, typed.clone(), &format!("--{flag}={meant}")));
+            for typed in items(&typed) {
+                add(key, typed.clone(), &format!("--{flag}={meant}"));
+            }
         }
     }
     for (typed, bytes) in [
