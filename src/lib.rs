@@ -11,6 +11,7 @@ pub mod metrics;
 pub mod names;
 pub mod outcome;
 pub mod pod;
+pub mod port;
 pub mod settings;
 pub mod text;
 pub mod tls;

@@ -1,10 +1,8 @@
-//! Serves admission over TLS. Any pod in the cluster can reach this port, so time and memory are bounded per request
-//! and in all.
+//! Serves admission over TLS. Any pod in the cluster can reach this port, so the time and memory that bodies take are
+//! bounded, for each request and in all. `port` bounds the connections.
 
 use std::{
-    future::{Ready, ready},
     io,
-    net::{SocketAddr, TcpListener},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -20,20 +18,15 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use axum_server::{
-    Handle,
-    accept::Accept,
-    tls_rustls::{RustlsAcceptor, RustlsConfig},
-};
 use futures::StreamExt;
 use tokio::{
-    net::TcpStream,
-    sync::{Semaphore, SemaphorePermit},
+    sync::{Notify, Semaphore, SemaphorePermit},
     time::{sleep, timeout},
 };
 
 use crate::{
     metrics::{Metrics, Operation},
+    port::Port,
     settings::Settings,
 };
 
@@ -44,11 +37,8 @@ const MAX_ELEMENTS: usize = 250_000;
 /// Each request may hold this much. What it needs beyond that comes from a budget that all share.
 const OWN_BYTES: usize = 64 << 10;
 const SHARED_BYTES: usize = 32 << 20;
-const MAX_CONNECTIONS: usize = 1024;
 /// The API server has given up by then.
 const BODY_DEADLINE: Duration = Duration::from_secs(2);
-/// Longer than the API server keeps an idle connection, so that we never close one that it is about to use.
-const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 const DRAIN_TIME: Duration = Duration::from_millis(500);
 
 pub struct Webhook {
@@ -56,7 +46,7 @@ pub struct Webhook {
     metrics: Metrics,
     shared_bytes: Semaphore,
     is_draining: AtomicBool,
-    handle: Handle<SocketAddr>,
+    drained: Notify,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -100,22 +90,20 @@ impl Webhook {
             metrics,
             shared_bytes: Semaphore::new(SHARED_BYTES),
             is_draining: AtomicBool::new(false),
-            handle: Handle::new(),
+            drained: Notify::new(),
         })
     }
 
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, tls: Arc<rustls::ServerConfig>) -> io::Result<()> {
-        let acceptor = RustlsAcceptor::new(RustlsConfig::from_config(tls)).acceptor(Gate(self.handle.clone()));
-        let mut server = axum_server::from_tcp(listener)?.acceptor(acceptor).handle(self.handle.clone()).http1_only();
-        server.http_builder().http1().header_read_timeout(IDLE_TIMEOUT).max_buf_size(32 << 10);
-        server.serve(Router::new().fallback(post(answer)).with_state(self).into_make_service()).await
+    pub async fn serve(self: Arc<Self>, port: Port, tls: Arc<rustls::ServerConfig>) -> io::Result<()> {
+        let router = Router::new().fallback(post(answer)).with_state(self.clone());
+        port.serve(router, Some(tls.into()), self.drained.notified()).await
     }
 
     /// Asks busy connections to close before it closes the rest, so that no call is cut off.
     pub async fn drain(&self) {
         self.is_draining.store(true, Ordering::Relaxed);
         sleep(DRAIN_TIME).await;
-        self.handle.graceful_shutdown(Some(BODY_DEADLINE));
+        self.drained.notify_one();
     }
 
     async fn read(&self, body: Body) -> Result<(Vec<u8>, Vec<SemaphorePermit<'_>>), Refusal> {
@@ -161,21 +149,4 @@ async fn answer(State(webhook): State<Arc<Webhook>>, body: Body) -> Response {
     }
     webhook.metrics.admission_seconds.observe(began.elapsed().as_secs_f64());
     response
-}
-
-/// Turns away connections past the limit.
-#[derive(Clone)]
-struct Gate(Handle<SocketAddr>);
-
-impl<S> Accept<TcpStream, S> for Gate {
-    type Stream = TcpStream;
-    type Service = S;
-    type Future = Ready<io::Result<(TcpStream, S)>>;
-
-    fn accept(&self, stream: TcpStream, service: S) -> Self::Future {
-        if self.0.connection_count() > MAX_CONNECTIONS {
-            return ready(Err(io::ErrorKind::ConnectionRefused.into()));
-        }
-        ready(stream.set_nodelay(true).map(|()| (stream, service)))
-    }
 }

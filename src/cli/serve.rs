@@ -4,7 +4,8 @@
 //! calls the API server shares the main thread, which saves the cost of passing each event between threads.
 
 use std::{
-    net::{SocketAddr, TcpListener},
+    future::pending,
+    net::SocketAddr,
     num::NonZero,
     sync::{Arc, atomic::Ordering},
     time::Duration,
@@ -15,6 +16,8 @@ use axum::{Router, http::StatusCode, routing::get};
 use futures::FutureExt;
 use tokio::{
     signal::unix::{SignalKind, signal},
+    sync::Mutex,
+    task::spawn_blocking,
     time::timeout,
 };
 use tracing_appender::non_blocking::ErrorCounter;
@@ -25,6 +28,7 @@ use crate::{
     cluster::lease::{self, Candidate},
     janitor::driver,
     metrics::{Metrics, Operation},
+    port::Port,
     settings::Settings,
     tls::{Keeper, Served},
 };
@@ -32,10 +36,8 @@ use crate::{
 const MAX_ADMISSION_THREADS: usize = 2;
 const RESIGN_PATIENCE: Duration = Duration::from_secs(2);
 
-fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
-    let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address} ({flag})"))?;
-    listener.set_nonblocking(true)?;
-    Ok(listener)
+fn listen(address: SocketAddr, flag: &str) -> Result<Port> {
+    Port::bind(address).with_context(|| format!("cannot listen on {address} ({flag})"))
 }
 
 fn probes(metrics: Metrics, served: Arc<Served>, dropped_log_lines: ErrorCounter) -> Router {
@@ -47,9 +49,13 @@ fn probes(metrics: Metrics, served: Arc<Served>, dropped_log_lines: ErrorCounter
             (StatusCode::SERVICE_UNAVAILABLE, "no trusted certificate yet\n")
         }
     };
+    // A page costs far more to render than to ask for, so a flood of scrapes gets one thread, and not admission's.
+    let turn = Arc::new(Mutex::new(()));
     let scrape = move || async move {
+        let turn = turn.lock_owned().await;
         metrics.dropped_log_lines.inner().fetch_max(dropped_log_lines.dropped_lines() as u64, Ordering::Relaxed);
-        ([("content-type", OPENMETRICS)], metrics.render())
+        let page = spawn_blocking(move || (metrics.render(), turn).0).await;
+        page.map(|page| ([("content-type", OPENMETRICS)], page)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };
     Router::new().route("/metrics", get(scrape)).route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
 }
@@ -69,11 +75,11 @@ async fn serve(settings: Settings, target: &Target, dropped_log_lines: ErrorCoun
     let stop = stop.shared();
 
     let (settings, metrics, served) = (Arc::new(settings), Metrics::default(), Arc::new(Served::default()));
-    let webhook_listener = listen(settings.webhook_addr, "--webhook-addr")?;
-    let probe_listener = listen(settings.metrics_addr, "--metrics-addr")?;
+    let webhook_port = listen(settings.webhook_addr, "--webhook-addr")?;
+    let probe_port = listen(settings.metrics_addr, "--metrics-addr")?;
     let api = target.connect(None).await?;
     // A restarted process has its predecessor's identity, and so takes over its Lease at once.
-    let identity = format!("{}_{}", gethostname::gethostname().to_string_lossy(), webhook_listener.local_addr()?);
+    let identity = format!("{}_{}", gethostname::gethostname().to_string_lossy(), webhook_port.address()?);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), identity, mode = ?settings.mode, "starting");
 
     let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_ADMISSION_THREADS);
@@ -83,9 +89,9 @@ async fn serve(settings: Settings, target: &Target, dropped_log_lines: ErrorCoun
         .enable_all()
         .build()?;
     let webhook = Webhook::new(settings.clone(), metrics.clone());
-    let admission = servers.spawn(webhook.clone().serve(webhook_listener, served.clone().server_config()?));
+    let admission = servers.spawn(webhook.clone().serve(webhook_port, served.clone().server_config()?));
     let probes = probes(metrics.clone(), served.clone(), dropped_log_lines);
-    servers.spawn(async move { axum_server::from_tcp(probe_listener)?.serve(probes.into_make_service()).await });
+    servers.spawn(probe_port.serve(probes, None, pending()));
     tokio::spawn(Keeper::new(api.clone(), settings.clone(), metrics.clone(), served).run());
 
     let candidate = Candidate { api, path: lease::path(&settings.namespace, &settings.name), identity, metrics };

@@ -1,9 +1,9 @@
 //! kubectl's flags for choosing a cluster and a namespace, and the connection that they lead to.
 
-use std::{path::PathBuf, time::Duration};
+use std::{ffi::OsString, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
-use clap::Args;
+use clap::{Args, ValueHint};
 
 use super::{
     failure,
@@ -11,10 +11,7 @@ use super::{
     output::{self, program},
 };
 use crate::{
-    cluster::{
-        Api, ApiError, Call, NAMESPACES,
-        api::{METADATA, Source},
-    },
+    cluster::{Api, ApiError, Call, NAMESPACES, api::METADATA, kubeconfig::Source},
     values::object_name,
 };
 
@@ -25,7 +22,7 @@ const DEADLINE: Duration = Duration::from_mins(1);
 #[derive(Args)]
 #[command(next_help_heading = "Cluster options", next_display_order = 100)]
 pub struct Target {
-    /// The namespace [default: the context's]
+    /// The namespace [default: that of the kubeconfig context]
     #[arg(short, long, global = true, value_parser = object_name)]
     namespace: Option<String>,
     /// Look in every namespace
@@ -35,8 +32,8 @@ pub struct Target {
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
     /// The kubeconfig file, in place of KUBECONFIG and ~/.kube/config
-    #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    kubeconfig: Option<OsString>,
 }
 
 impl Target {
@@ -59,9 +56,15 @@ impl Target {
     }
 
     pub async fn connect(&self, deadline: Option<Duration>) -> Result<Api> {
-        let source = Source { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
+        // As in kubectl, an empty value is no value, so that a script can pass `--context "$CONTEXT"`.
+        let source = Source {
+            kubeconfig: self.kubeconfig.as_ref().filter(|file| !file.is_empty()).map(Into::into),
+            context: self.context.clone().filter(|name| !name.is_empty()),
+        };
         let next_step = "Check --kubeconfig, --context and KUBECONFIG.";
-        Api::connect(source, deadline).await.map_err(|error| anyhow!("No cluster is configured: {error}. {next_step}"))
+        Api::connect(source, deadline)
+            .await
+            .map_err(|error| anyhow!("No cluster is configured correctly: {error}. {next_step}"))
     }
 }
 
@@ -112,7 +115,7 @@ impl Session {
     pub async fn tell_none(&self, what: &str) {
         let installation = Installation::find(&self.api, None).await.ok().flatten();
         let why = installation.zip(self.namespace()).and_then(|(it, name)| installation::exclusion(&it.settings, name));
-        let why = why.map(|why| format!(" podledger does not track it: {why}.")).unwrap_or_default();
+        let why = why.map(|why| format!(" podledger does not track this namespace: {why}.")).unwrap_or_default();
         output::tell(&format!("{what} in {}.{why}", self.place()));
     }
 

@@ -1,7 +1,6 @@
 //! Calls to the API server. Each has a deadline, and every reply sets the clock.
 
 use std::{
-    path::PathBuf,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicI64, Ordering},
@@ -13,15 +12,11 @@ use bytes::Bytes;
 use http::{Method, Response, header};
 use http_body_util::BodyExt;
 use jiff::{SignedDuration, Timestamp, fmt::rfc2822::DateTimeParser};
-use kube::{
-    Client, Config,
-    client::Body,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Client, client::Body};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{error::ApiError, paths::with_query, protobuf, retry::Patience};
+use super::{error::ApiError, kubeconfig::Source, paths::with_query, protobuf, retry::Patience};
 use crate::{names::FIELD_MANAGER, pod::after};
 
 /// A little over the default timeout of other people's webhooks, so that one which fails open lets a write through.
@@ -112,30 +107,6 @@ impl Call {
     #[must_use]
     pub fn dry_run(self) -> Self {
         Self { path: with_query(&self.path, "dryRun=All"), ..self }
-    }
-}
-
-/// Where the credentials come from. The default is `KUBECONFIG`, `~/.kube/config` or the pod's own account.
-#[derive(Debug, Clone, Default)]
-pub struct Source {
-    pub kubeconfig: Option<PathBuf>,
-    pub context: Option<String>,
-}
-
-impl Source {
-    async fn connect(&self) -> anyhow::Result<(Client, String)> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let mut config = match &self.kubeconfig {
-            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
-            None if self.context.is_some() => Config::from_kubeconfig(&options).await?,
-            None => Config::infer().await?,
-        };
-        // Only the caller knows whether a write is safe to repeat.
-        config.default_retry = false;
-        // Each call has a deadline of its own.
-        config.write_timeout = None;
-        let server = config.cluster_url.to_string();
-        Ok((config.try_into()?, server))
     }
 }
 

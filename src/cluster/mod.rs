@@ -2,6 +2,7 @@
 
 pub mod api;
 mod error;
+pub mod kubeconfig;
 pub mod lease;
 pub mod list;
 pub mod paths;
