@@ -11,7 +11,7 @@ pub struct Filter {
     /// Only the runs of these workflows, cron jobs or deployments
     #[arg(long, value_delimiter = ',', value_parser = trimmed)]
     pub workflow: Vec<String>,
-    /// Only these steps
+    /// Only these steps: Flyte 1 nodes such as n2, or Flyte 2 tasks
     #[arg(long, value_delimiter = ',', value_parser = trimmed)]
     pub step: Vec<String>,
     /// Only these tasks
@@ -23,7 +23,7 @@ pub struct Filter {
     /// Only these outcomes: Succeeded, Failed, Preempted, Aborted
     #[arg(long, value_delimiter = ',', value_parser = outcome)]
     outcome: Vec<Outcome>,
-    /// Only these reasons
+    /// Only these reasons, such as `OOMKilled` or `NodeLost`
     #[arg(long, value_delimiter = ',', value_parser = trimmed)]
     reason: Vec<String>,
     /// Only pods that ran on these nodes

@@ -46,7 +46,7 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Client(Box<Client>),
-    /// Run the webhook and the janitor
+    /// Run the server: the admission webhook, and the janitor that records and releases pods
     Serve(Box<Settings>),
     /// Print a completion script for a shell
     #[command(alias = "completions")]
@@ -62,7 +62,7 @@ enum Command {
 enum Client {
     /// List the records of how pods ended
     Outcomes(outcomes::Options),
-    /// Sum up one run, or list recent runs
+    /// Summarise one run, or list recent runs
     Status(status::Options),
     /// Show what preemptions and OOM kills cost, by instance type, zone, node, task or workflow
     Report(report::Options),
@@ -70,9 +70,9 @@ enum Client {
     Explain(explain::Options),
     /// Check the installation and look for stuck pods; changes nothing
     Doctor(doctor::Options),
-    /// Take podledger's finalizer off pods, recording those that have ended
+    /// Remove podledger's finalizer from pods, after recording those that have ended
     Release(release::Options),
-    /// Remove the webhooks, stop the janitors and release every pod, as `helm uninstall` does first
+    /// Remove the webhooks, stop the server and release every pod; `helm uninstall` runs this for you
     Uninstall(uninstall::Options),
 }
 

@@ -85,7 +85,7 @@ pub fn tell(line: &str) {
 pub fn warn_of(reading: &Reading) {
     if let Some(first) = &reading.first_spoilt {
         tell(&format!(
-            "warning: left out {} that cannot be read, first in {first}",
+            "warning: left out {} that cannot be read; the first is in {first}",
             count(reading.spoilt_count, "record")
         ));
     }

@@ -41,7 +41,7 @@ pub struct Options {
     /// Only list what would be done
     #[arg(long)]
     dry_run: bool,
-    /// Do not ask before a bulk release
+    /// Do not ask for confirmation with --run or --all
     #[arg(short, long)]
     yes: bool,
 }
@@ -51,7 +51,11 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
     let mut pods = select(session, options, &settings).await?;
     pods.retain(Tracked::is_protected);
     if pods.is_empty() {
-        return Ok(writeln!(out, "Nothing to release: no such pod in {} has podledger's finalizer.", session.place())?);
+        return Ok(writeln!(
+            out,
+            "Nothing to release: no matching pod in {} has podledger's finalizer.",
+            session.place()
+        )?);
     }
     if options.dry_run {
         live::look_up(api, &mut pods).await;
@@ -85,7 +89,7 @@ async fn select(session: &Session, options: &Options, settings: &Settings) -> Re
         return Ok(live::tracked(api, live::list(namespace, ""), settings, Tracked::is_protected).await?);
     }
     if namespace.is_none() {
-        bail!("A pod's name needs its namespace. Use -n instead of -A.");
+        bail!("Pods can be released by name in only one namespace. Use -n instead of -A.");
     }
     let (mut pods, mut missing) = (BTreeMap::new(), Vec::new());
     for name in &options.pods {
@@ -109,7 +113,7 @@ pub fn confirm(question: &str, is_confirmed: bool) -> Result<()> {
     if is_confirmed {
         return Ok(());
     }
-    write!(io::stderr(), "{question}? Unfinished pods lose their protection. [y/N] ")?;
+    write!(io::stderr(), "{question}? Pods that still run could then vanish without a record. [y/N] ")?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     if !io::stdin().is_terminal() {
@@ -152,7 +156,10 @@ pub async fn release(
     progress.finish_and_clear();
     result?;
     for (why, records) in unstored {
-        output::tell(&format!("warning: printed {} that cannot be stored: {why}", count(records, "record")));
+        output::tell(&format!(
+            "warning: {} cannot be stored, so keep the copy printed here: {why}",
+            count(records, "record")
+        ));
     }
     writeln!(out, "Released {}; {stored} had ended and are recorded.", count(total - refused.len(), "pod"))?;
     out.flush()?;

@@ -26,7 +26,7 @@ const BAR_CELLS: usize = 10;
 
 #[derive(Args)]
 pub struct Options {
-    /// What each row stands for
+    /// What to group the pods by
     #[arg(long, value_enum, ignore_case = true, default_value_t = By::InstanceType)]
     by: By,
     /// Count the pods that ended within this time
@@ -34,10 +34,10 @@ pub struct Options {
     since: SignedDuration,
     #[command(flatten)]
     filter: Filter,
-    /// The format
+    /// The output format
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = ListFormat::Table)]
     output: ListFormat,
-    /// Print only the rows
+    /// Leave out the column names and the notes
     #[arg(long)]
     no_headers: bool,
 }
@@ -240,9 +240,9 @@ fn notes(rows: &[Row], options: &Options) -> Option<String> {
 pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<()> {
     let now = session.api.now();
     let (rows, oldest) = rows(session, options, now).await?;
-    let reach = oldest
-        .filter(|oldest| now.duration_since(*oldest) < options.since)
-        .map(|oldest| format!("The ledgers reach back only to {}, not {}.", moment(oldest, now), span(options.since)));
+    let reach = oldest.filter(|oldest| now.duration_since(*oldest) < options.since).map(|oldest| {
+        format!("The records go back only to {}, not the full {}.", moment(oldest, now), span(options.since))
+    });
     let format = Format::from(options.output);
     if rows.is_empty() && format == Format::Text {
         session.tell_none(&format!("No records from the last {} found", span(options.since))).await;

@@ -23,7 +23,7 @@ const PAUSE: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Options {
-    /// Do not ask first
+    /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
 }
@@ -33,7 +33,8 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
     let installation = Installation::find(api, session.named_namespace()).await?;
     let missing = || {
         format!(
-            "podledger's ClusterRole was not found. To free what is left, run `{} release --all -A`.",
+            "podledger does not seem to be installed: its ClusterRole was not found. To free any pods that still have \
+             its finalizer, run `{} release --all -A`.",
             output::program()
         )
     };
@@ -46,7 +47,8 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
     let scale = format!("/apis/apps/v1/namespaces/{namespace}/deployments/{name}/scale");
     api.bytes(Call::patch(&scale, &json!({"spec": {"replicas": 0}}))).await?;
     output::tell(
-        "Removed the webhooks. Releasing pods until the janitors have stopped and no admitted create can land.",
+        "Removed the webhooks and told the server to stop. A pod that was admitted just before can still appear, so \
+         this keeps releasing pods for about 40 s.",
     );
 
     let mut has_had_last_try = false;
@@ -56,11 +58,11 @@ pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> R
         let is_stopped = has_stopped(api, &settings).await?;
         let pods = live::tracked(api, live::list(None, ""), &settings, Tracked::is_protected).await?;
         if pods.is_empty() && is_settled && is_stopped {
-            return Ok(writeln!(out, "No pod has podledger's finalizer. The ledgers stay.")?);
+            return Ok(writeln!(out, "No pod has podledger's finalizer. The records are kept.")?);
         }
         let is_late = began.elapsed() > PATIENCE;
         if is_late && !is_stopped {
-            bail!("A janitor still runs and would adopt pods again. Stop it and run this again.");
+            bail!("A podledger server is still running, and would put the finalizer back. Stop it and run this again.");
         }
         if is_late && has_had_last_try {
             let left = output::count(pods.len(), "pod");

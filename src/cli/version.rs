@@ -15,10 +15,10 @@ use super::{
 
 #[derive(Args)]
 pub struct Options {
-    /// Do not ask the cluster
+    /// Print only the client's version, without contacting the cluster
     #[arg(long)]
     client: bool,
-    /// The format
+    /// The output format
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
     output: Format,
 }
@@ -36,7 +36,7 @@ async fn server_image(target: &Target) -> Result<Option<String>> {
         Ok(Some(installation)) => Ok(installation.image),
         Ok(None) => anyhow::bail!("podledger is not installed in this cluster."),
         Err(error) if failure::denial(&error).is_some() => {
-            anyhow::bail!("Only those who may list ClusterRoles can see it.")
+            anyhow::bail!("Reading it takes permission to list ClusterRoles.")
         }
         Err(error) => Err(failure::explain(error, &api)),
     }

@@ -47,13 +47,13 @@ pub static RULES: [Rule; 17] = [
     },
     Rule {
         name: "Disrupted",
-        text: "A kubelet, scheduler, queue or eviction took it before its work had ended.",
+        text: "A kubelet, a scheduler, a queue or an eviction stopped it before its work had ended.",
         basis: Basis::Pod,
         judge: disrupted,
     },
     Rule {
         name: "UnseenExit",
-        text: "Its container was lost with no exit seen, as in a reboot or a restart of the runtime.",
+        text: "Its container disappeared without reporting an exit, as after a reboot or a restart of the runtime.",
         basis: Basis::Pod,
         judge: unseen_exit,
     },
@@ -65,13 +65,13 @@ pub static RULES: [Rule; 17] = [
     },
     Rule {
         name: "Exception",
-        text: "It exited 0, and its engine saved the attempt as failed, as it does when a task raises an exception.",
+        text: "It exited 0, but its engine marked the attempt as failed, which happens when a task raises an exception.",
         basis: Basis::Pod,
         judge: exception,
     },
     Rule {
         name: "OwnResult",
-        text: "Its work ended by itself before anyone asked the pod to go.",
+        text: "Its work ended by itself before anyone deleted or evicted the pod.",
         basis: Basis::Pod,
         judge: own_result,
     },
@@ -91,7 +91,7 @@ pub static RULES: [Rule; 17] = [
     Rule { name: "Requeued", text: "Kueue suspended its Job.", basis: Basis::Deletion, judge: requeued },
     Rule {
         name: "DownAfterFailure",
-        text: "It was deleted while a container of its work was down after failing, as between two restarts.",
+        text: "It was deleted after one of its work's containers had failed, and before that container ran again.",
         basis: Basis::UnexplainedDeletion,
         judge: down_after_failure,
     },
@@ -109,7 +109,7 @@ pub static RULES: [Rule; 17] = [
     },
     Rule {
         name: "StoppedByOwner",
-        text: "Its owner stopped it because the run was aborted or suspended, was failed by a sibling, or had ended.",
+        text: "Its owner stopped it because the run was aborted, suspended or over, or because another pod had failed.",
         basis: Basis::Deletion,
         judge: stopped_by_owner,
     },

@@ -22,7 +22,11 @@ pub fn size(bytes: u64) -> String {
 
 /// Why the record has the outcome that it has.
 pub fn evidence(record: &Record) -> String {
-    let rule = record.rule.as_deref().and_then(Rule::named).map(|rule| format!("{} (rule {})", rule.text, rule.name));
+    let rule = record
+        .rule
+        .as_deref()
+        .and_then(Rule::named)
+        .map(|rule| format!("{} (rule {}).", rule.text.trim_end_matches('.'), rule.name));
     let of_container = record.container.as_ref().map(|name| format!(" of container {name}")).unwrap_or_default();
     let exit = record.exit_code.map_or_else(|| "no exit code".into(), |code| format!("exit code {code}{of_container}"));
     let restarts = record
@@ -69,7 +73,7 @@ pub fn print(
         record.memory_limit.map(|bytes| format!("a memory limit of {}", size(bytes))),
     ];
     let ended = [Some(moment(record.ended_at(), now)), record.duration().map(|time| format!("after {}", span(time)))];
-    let recorded = if is_recorded { moment(record.recorded_at, now) } else { "not in the ledger".into() };
+    let recorded = if is_recorded { moment(record.recorded_at, now) } else { "no record is stored".into() };
     let fields = [
         ("Evidence", evidence.map(Into::into)),
         ("Run", join(&run)),

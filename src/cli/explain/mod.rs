@@ -31,7 +31,7 @@ pub struct Options {
     /// The pod's name
     #[arg(value_parser = pod_name)]
     pod: String,
-    /// The format
+    /// The output format
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Text)]
     output: Format,
 }

@@ -46,8 +46,8 @@ impl Scope {
                 let its_engine = engine::ALL.iter().find(|engine| engine.identify(pod).is_some());
                 let scope = its_engine.and_then(|engine| Some((engine.profile().name, engine.scope(options)?)));
                 Some(match scope {
-                    Some((name, scope)) => format!("of {name} it tracks {scope}"),
-                    None => format!("it lacks the label {}=true, and is no task of a workflow engine", label::TRACK),
+                    Some((name, scope)) => format!("among the pods of {name}, podledger tracks {scope}"),
+                    None => format!("it lacks the label {}=true, and no workflow engine owns it", label::TRACK),
                 })
             }
         };
@@ -59,7 +59,7 @@ impl Scope {
         let reasons = self.reasons(pod).join("; ");
         Some(match (self.sight, is_wanted) {
             (Sight::NotInstalled, _) if pod.metadata.has_finalizer(FINALIZER) => {
-                "is not installed in this cluster, so nothing takes its finalizer off this pod.".into()
+                "is not installed in this cluster, so nothing will remove podledger's finalizer from this pod.".into()
             }
             (Sight::NotInstalled, true) => "is not installed in this cluster. It would track this pod.".into(),
             (Sight::NotInstalled, false) => {
@@ -67,9 +67,9 @@ impl Scope {
             }
             (_, false) => format!("does not track this pod and does not keep it: {reasons}."),
             (Sight::Hidden, true) if !engine::is_marked(&pod.metadata) => {
-                "has not marked this pod and does not keep it. Its settings, which only a cluster administrator can \
-                 read, may leave out this namespace (trackNamespaces) or this kind of task, or have it only observe. \
-                 Otherwise it is down."
+                "has not marked this pod and does not keep it. Either podledger is down, or its settings leave out \
+                 this namespace (trackNamespaces) or this kind of task, or it runs with mode=observe. Only a cluster \
+                 administrator can read those settings."
                     .into()
             }
             (_, true) => return None,

@@ -66,7 +66,7 @@ fn describe(phase: &Phase, pod: &Tracked) -> String {
     let owner = pod.owner().map(|owner| format!("{} {}", owner.kind.kind, &*owner.name)).unwrap_or_default();
     match phase {
         Phase::Running => "waits for the pod's work to end.".into(),
-        Phase::Adopting => "has yet to adopt this pod, which missed the webhook.".into(),
+        Phase::Adopting => "has yet to add its finalizer and labels to this pod, which missed the webhook.".into(),
         Phase::Stopping { .. } => "waits for the kubelet to report how the pod ended.".into(),
         Phase::Held { .. } => format!("waits for {controller} to save the pod's result in {owner}."),
         Phase::AwaitingReason { .. } => format!("waits a few seconds for {owner} to say why the pod ended."),
@@ -126,14 +126,14 @@ impl Waiting {
         if matches!(phase, Some(Phase::Adopting | Phase::Reading(_) | Phase::Recording(_) | Phase::Releasing(_))) {
             // Whoever cannot see the installation cannot run doctor either.
             if scope.sight == Sight::Seen {
-                fix("To find out what holds podledger up", format!("{} doctor", program()));
+                fix("To find out what is delaying podledger", format!("{} doctor", program()));
             } else {
                 podledger.push_str(" If this lasts, tell a cluster administrator.");
             }
         }
         for Holder { name, owner } in finalizers.iter().filter(|_| view.deletion.is_some()) {
             if name == FINALIZER {
-                fix("To take podledger's finalizer off now", format!("{} release {target}", program()));
+                fix("To remove podledger's finalizer now", format!("{} release {target}", program()));
             } else {
                 // The API server allows no quote in a finalizer's name.
                 let patch = serde_json::json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [name]}});
@@ -142,7 +142,7 @@ impl Waiting {
         }
         if finalizers.is_empty() && view.deletion.is_some() {
             let purpose = format!(
-                "Only its kubelet keeps it. If node {} is gone for good",
+                "It has no finalizers, and waits only for its kubelet. If node {} is gone for good",
                 view.node.as_deref().unwrap_or_default()
             );
             fix(&purpose, format!("kubectl delete pod {target} --force --grace-period=0"));

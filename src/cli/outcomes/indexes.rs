@@ -45,11 +45,11 @@ pub fn print(out: &mut dyn Write, found: &Found, chosen: &[&Record], wanted_step
         bail!("{what} has no indexes. Choose a step that has them with --step, or list the pods with -o name.");
     }
     if found.run.attempts.is_empty() {
-        bail!("Run {run} has no indexes, since none of its pods is known. `status` shows how it ended.");
+        bail!("Run {run} has no indexes, since it has no records or live pods. `status` shows how it ended.");
     }
     let steps = steps_of(chosen.iter().copied());
     if steps.len() > 1 {
-        bail!("These indexes are of several steps: {}. Choose one with --step.", some_of(&steps));
+        bail!("These indexes come from several steps: {}. Choose one with --step.", some_of(&steps));
     }
     found.tell_of_others();
     if found.run.result() == Some(RunState::Running) {

@@ -29,13 +29,13 @@ pub struct Options {
     /// Only this run, or the runs of this workflow
     #[arg(value_parser = trimmed)]
     run: Option<String>,
-    /// Like RUN, but lists the records of every run of this name
+    /// Like RUN, but if several runs have this name, list all of them and not just the newest
     #[arg(long = "run", value_parser = trimmed, value_name = "RUN")]
     run_flag: Option<String>,
-    /// Which of the runs of one name [default: the newest]
+    /// If several runs have this name, choose one by the start of its UID [default: the newest]
     #[arg(long, value_parser = runs::uid_prefix, value_name = "PREFIX", requires = "one_run")]
     uid: Option<String>,
-    /// Only each subtask's last attempt, and none while that still runs. The filters apply afterwards
+    /// Keep each subtask's last attempt, then apply the filters. Subtasks that still run are left out
     #[arg(long)]
     latest: bool,
     #[command(flatten)]
@@ -43,7 +43,7 @@ pub struct Options {
     /// Only pods that ended within this time, such as 90m or 2d
     #[arg(long, alias = "age", value_parser = duration, value_name = "DURATION")]
     since: Option<SignedDuration>,
-    /// The format
+    /// The output format
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Format::Table)]
     output: Format,
     /// Leave out the line of column names

@@ -83,7 +83,10 @@ impl Found {
         if !self.others.is_empty() {
             let uids: Vec<_> = self.others.iter().map(|other| self.short_uid(other)).collect();
             let others = count(uids.len(), "other run");
-            output::tell(&format!("note: left out {others} of this name, which --uid shows: {}", some_of(&uids)));
+            output::tell(&format!(
+                "note: left out {others} with this name. To see one, pass --uid with one of: {}",
+                some_of(&uids)
+            ));
         }
     }
 }

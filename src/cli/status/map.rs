@@ -69,7 +69,7 @@ pub fn draw(out: &mut dyn Write, states: &BTreeMap<u32, State>, width: usize) ->
     let legend: Vec<_> = used.map(|rank| format!("{} {}", mark(rank), MARKS[rank].2)).chain(gaps).collect();
     paragraph(out, "  ", "  ", &legend.join("  "))?;
     if per_cell > 1 {
-        paragraph(out, "  ", "  ", &format!("Each mark is the worst of {per_cell} indexes."))?;
+        paragraph(out, "  ", "  ", &format!("Each mark shows the worst outcome among {per_cell} indexes."))?;
     }
     if rows.len() as u64 != row_count {
         paragraph(out, "  ", "  ", "Rows with only successes are left out.")?;

@@ -27,10 +27,10 @@ use crate::{settings::Settings, values::duration};
 
 #[derive(Args, Clone)]
 pub struct Options {
-    /// The run, or a workflow whose runs to list; without either, recent runs are listed
+    /// A run to summarise, or a workflow whose runs to list [default: list all recent runs]
     #[arg(value_parser = trimmed)]
     run: Option<String>,
-    /// Which of the runs of one name [default: the newest]
+    /// If several runs have this name, choose one by the start of its UID [default: the newest]
     #[arg(long, value_parser = runs::uid_prefix, value_name = "PREFIX", requires = "run")]
     uid: Option<String>,
     /// List only the runs of these workflows, cron jobs or deployments
@@ -48,7 +48,7 @@ pub struct Options {
     /// Exit 1 if the run failed or was aborted
     #[arg(long, requires = "run")]
     exit_status: bool,
-    /// The format
+    /// The output format
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = ListFormat::Table)]
     output: ListFormat,
     /// Leave out the line of column names

@@ -45,11 +45,11 @@ pub fn summary(out: &mut dyn Write, summary: &Summary, now: Timestamp) -> io::Re
         (.., Some(record)) if summary.first_standing_failure.is_none() => {
             failure(out, "First failure", record, None, now)?;
         }
-        (.., Some(record)) => failure(out, "First failure that no retry cured", record, None, now)?,
+        (.., Some(record)) => failure(out, "First failure that no retry fixed", record, None, now)?,
     }
     summary.steps.iter().try_for_each(|it| step(out, it))?;
     if summary.steps.is_empty() {
-        writeln!(out, "\nNone of its pods is known.")?;
+        writeln!(out, "\nIt has no records or live pods.")?;
     }
     others(out, &summary.other_runs, now)
 }
@@ -119,7 +119,7 @@ fn others(out: &mut dyn Write, runs: &[Brief], now: Timestamp) -> io::Result<()>
         paragraph(out, INDENT, "    ", &format!("--uid {}  {}", run.short_uid, about.join(", ")))?;
     }
     if runs.len() > MAX_LISTED {
-        paragraph(out, INDENT, INDENT, &format!("and {} more, which -o json shows", runs.len() - MAX_LISTED))?;
+        paragraph(out, INDENT, INDENT, &format!("and {} more: use -o json to see all", runs.len() - MAX_LISTED))?;
     }
     Ok(())
 }
@@ -141,7 +141,7 @@ fn list(out: &mut dyn Write, label: &str, items: impl IntoIterator<Item = String
     }
     if lines.len() > MAX_LINES_PER_FIELD {
         lines.truncate(MAX_LINES_PER_FIELD - 1);
-        lines.push("and more, which -o json shows".into());
+        lines.push("and more: use -o json to see all".into());
     }
     lines
         .iter()
