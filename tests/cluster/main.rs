@@ -30,6 +30,7 @@ mod propeller;
 mod pruning;
 mod questions;
 mod releasing;
+mod replacement;
 mod replicas;
 mod restore;
 mod runs;
