@@ -11,7 +11,7 @@ pub struct Filter {
     /// Only the runs of these workflows, cron jobs or deployments
     #[arg(long, value_delimiter = ',', value_parser = trimmed)]
     pub workflow: Vec<String>,
-    /// Only these steps: Flyte 1 nodes such as n2, or Flyte 2 tasks
+    /// Only these steps, as `status RUN` names them, such as n2
     #[arg(long, value_delimiter = ',', value_parser = trimmed)]
     pub step: Vec<String>,
     /// Only these tasks

@@ -240,9 +240,9 @@ fn notes(rows: &[Row], options: &Options) -> Option<String> {
 pub async fn run(session: &Session, options: &Options, out: &mut dyn Write) -> Result<()> {
     let now = session.api.now();
     let (rows, oldest) = rows(session, options, now).await?;
-    let reach = oldest.filter(|oldest| now.duration_since(*oldest) < options.since).map(|oldest| {
-        format!("The records go back only to {}, not the full {}.", moment(oldest, now), span(options.since))
-    });
+    let reach = oldest
+        .filter(|oldest| now.duration_since(*oldest) < options.since)
+        .map(|oldest| format!("The records reach back only to {}, not {}.", moment(oldest, now), span(options.since)));
     let format = Format::from(options.output);
     if rows.is_empty() && format == Format::Text {
         session.tell_none(&format!("No records from the last {} found", span(options.since))).await;

@@ -197,7 +197,7 @@ fn a_report_blames_a_machine_only_for_its_own_losses(team: &Asker) {
     let expected = json!({"name": "train", "preempted": 3, "evictedForPressure": 1, "lostGpuHours": 3.0});
     assert_fields(&team.json("report --since 1d --by task")[0], &expected);
     team.reads("report", &["███░░░░░░░", "Not counted as preempted: 1 evicted", "(3d ago), not 7d"], &[]);
-    team.reads("report --since 2d", &["25.0%"], &["go back"]);
+    team.reads("report --since 2d", &["25.0%"], &["reach back"]);
     for command in ["report --by zone", "report --by zone -o name", "report --by zone -o yaml"] {
         team.reads(command, &["202e"], &["\u{202e}"]);
     }
