@@ -54,7 +54,7 @@ matchExpressions:
 {{- define "podledger.propellerPattern" -}}
 {{- $patterns := list -}}
 {{- range .Values.flyte.serviceAccounts -}}
-{{- $account := . | trim | lower | replace "/" ":" | trimPrefix "system:serviceaccount:" -}}
+{{- $account := . | replace "/" ":" | trimPrefix "system:serviceaccount:" -}}
 {{- $account = contains ":" $account | ternary $account (printf "*:%s" $account) -}}
 {{- $patterns = $account | replace "." "[.]" | replace "*" "[^:]*" | append $patterns -}}
 {{- end -}}

@@ -1,3 +1,4 @@
+{{- include "podledger.settleValues" . -}}
 {{- define "podledger.podRules" -}}
 {{- $before := "oldObject.metadata.?finalizers.orValue([])" -}}
 {{- $after := "object.metadata.?finalizers.orValue([])" -}}

@@ -1,3 +1,4 @@
+{{- include "podledger.settleValues" . -}}
 {{- define "podledger.webhook" -}}
 admissionReviewVersions: [v1]
 sideEffects: None
@@ -8,7 +9,7 @@ reinvocationPolicy: IfNeeded
 namespaceSelector: {{- include "podledger.namespaceSelector" . | nindent 2 }}
 # podledger sets the caBundle itself.
 clientConfig:
-  {{- with trim .Values.webhook.url }}
+  {{- with .Values.webhook.url }}
   url: {{ quote . }}
   {{- else }}
   service: {name: {{ include "podledger.name" . }}, namespace: {{ quote .Release.Namespace }}, port: 443}
@@ -21,7 +22,7 @@ kind: MutatingWebhookConfiguration
   annotations:
     # AKS would otherwise rewrite the namespace selectors.
     admissions.enforcer/disabled: "true"
-{{- if eq (.Values.mode | trim | lower) "protect" }}
+{{- if eq .Values.mode "protect" }}
 webhooks:
   - name: inject.podledger.io
     {{- include "podledger.webhook" . | nindent 4 }}
