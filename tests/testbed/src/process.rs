@@ -103,7 +103,9 @@ impl Process {
     }
 
     pub fn stop(&mut self) -> ExitStatus {
-        self.signal(Signal::TERM);
+        if self.exit_status().is_none() {
+            self.signal(Signal::TERM);
+        }
         crate::wait_for("the process has stopped", crate::PATIENCE, || self.exit_status())
     }
 
