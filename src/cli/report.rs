@@ -197,7 +197,7 @@ async fn rows(session: &Session, options: &Options, now: Timestamp) -> Result<(V
     let (mut workflows, mut shares, mut oldest) = (Workflows::default(), Vec::new(), None::<Timestamp>);
     let needs_workflows = options.by == By::Workflow || !options.filter.workflow.is_empty();
     let extent = if needs_workflows { Extent::Runs } else { Extent::Pages };
-    let reading = read::recent(&session.api, session.namespace(), options.since, extent, |record| {
+    let reading = read::within(&session.api, session.namespace(), Some(options.since), extent, |record| {
         oldest = oldest.into_iter().chain([record.ended_at()]).min();
         let is_counted = now.duration_since(record.ended_at()) <= options.since && options.filter.selects(&record);
         let workflow = workflows.note(&record);

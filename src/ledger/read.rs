@@ -20,9 +20,13 @@ use crate::{
 };
 
 const PARALLEL_READS: usize = 8;
-const PAGES_PER_LIST: usize = 50;
+const PAGES_PER_FIRST_LIST: usize = 50;
+/// Each part of a list costs etcd a count of all the rest, so small pages are fetched in larger numbers.
+const BYTES_PER_LIST: usize = 2 << 20;
+const MOST_PAGES_PER_LIST: usize = 1000;
+const STILL_ACTIVE: SignedDuration = SignedDuration::from_mins(5);
 /// Reading a series by name costs the API server about as much as this many small pages in a list.
-const LISTED_PAGES_PER_SERIES: usize = 4;
+const LISTED_PAGES_PER_SERIES: usize = 2;
 /// So many are read by name within a second, however little that leaves out.
 const FEW_SERIES: usize = 500;
 /// The first release put this on a page with a record of another run than the page's own.
@@ -36,7 +40,7 @@ pub struct Reading {
     /// The records that were spoilt by hand, and where the first one is.
     pub spoilt_count: usize,
     pub first_spoilt: Option<String>,
-    /// The ledgers reach back further than the time that was asked for.
+    /// The ledgers reach back further than what was asked for.
     pub has_older: bool,
     pages_read: BTreeMap<Series, BTreeSet<u32>>,
 }
@@ -110,9 +114,13 @@ enum Part<'a> {
 }
 
 impl<'a> Part<'a> {
-    fn of((series, pages): Tail<'a>) -> impl Iterator<Item = Self> {
+    fn as_listed((series, pages): Tail<'a>) -> Vec<Self> {
+        pages.iter().map(|page| Self::Listed(series, *page)).collect()
+    }
+
+    fn up_to_date((series, pages): Tail<'a>) -> Vec<Self> {
         let (last, earlier) = pages.split_last().map_or((0, pages), |(last, earlier)| (last.number, earlier));
-        earlier.iter().map(|page| Self::Listed(series, *page)).chain([Self::From(series, last)])
+        Self::as_listed((series, earlier)).into_iter().chain([Self::From(series, last)]).collect()
     }
 
     async fn texts(self, api: &Api) -> Result<Vec<Bytes>, ApiError> {
@@ -130,14 +138,22 @@ impl<'a> Part<'a> {
     }
 }
 
-/// Visits the records of these pages, in order.
-pub async fn pages(api: &Api, tails: &[Tail<'_>], mut visit: impl FnMut(Record)) -> Result<Reading, ApiError> {
-    let (mut reading, parts) = (Reading::default(), tails.iter().copied().flat_map(Part::of).collect());
+async fn parts(api: &Api, parts: Vec<Part<'_>>, mut visit: impl FnMut(Record)) -> Result<Reading, ApiError> {
+    let mut reading = Reading::default();
     reading.fetch(api, parts, &mut visit).await.map(|()| reading)
 }
 
+/// Visits the records of these pages, in order. Only a series that is still being written is checked for newer ones.
+pub async fn pages(api: &Api, tails: &[Tail<'_>], visit: impl FnMut(Record)) -> Result<Reading, ApiError> {
+    let now = api.now();
+    let is_active = |(_, pages): &Tail| pages.last().is_none_or(|last| last.was_written_within(STILL_ACTIVE, now));
+    let wanted =
+        tails.iter().flat_map(|tail| if is_active(tail) { Part::up_to_date(*tail) } else { Part::as_listed(*tail) });
+    parts(api, wanted.collect(), visit).await
+}
+
 pub async fn series(api: &Api, series: &Series, visit: impl FnMut(Record)) -> Result<Reading, ApiError> {
-    pages(api, &[(series, &store::heads_of(api, series).await?)], visit).await
+    parts(api, Part::up_to_date((series, &store::heads_of(api, series).await?)), visit).await
 }
 
 /// Reads one page, which is enough to tell what a series is about.
@@ -145,10 +161,9 @@ pub async fn sample(
     api: &Api,
     series: &Series,
     page: PageHead,
-    mut visit: impl FnMut(Record),
+    visit: impl FnMut(Record),
 ) -> Result<Reading, ApiError> {
-    let mut reading = Reading::default();
-    reading.fetch(api, vec![Part::Listed(series, page)], &mut visit).await.map(|()| reading)
+    parts(api, vec![Part::Listed(series, page)], visit).await
 }
 
 /// Of each series, the pages from the first that is picked.
@@ -166,7 +181,7 @@ pub async fn at_least(
 ) -> Result<Reading, ApiError> {
     let (wanted, total) =
         (tails.iter().map(|(_, pages)| pages.len()).sum::<usize>(), listed.values().map(Vec::len).sum());
-    let is_one_list = wanted == total && total <= PAGES_PER_LIST;
+    let is_one_list = wanted == total && total <= PAGES_PER_FIRST_LIST;
     if is_one_list || (tails.len() > FEW_SERIES && tails.len() * LISTED_PAGES_PER_SERIES > total) {
         return all(api, namespace, visit).await;
     }
@@ -186,22 +201,23 @@ pub enum Extent {
     Runs,
 }
 
-/// Visits at least the records of the pods that ended within `span`.
-pub async fn recent(
+/// Visits at least the records of the pods that ended within `span`, or without one all, in no useful order.
+pub async fn within(
     api: &Api,
     namespace: Option<&str>,
-    span: SignedDuration,
+    span: Option<SignedDuration>,
     extent: Extent,
     visit: impl FnMut(Record),
 ) -> Result<Reading, ApiError> {
     let (listed, now) = (store::heads(api, namespace, "").await?, api.now());
-    let mut tails = tails(&listed, |page| page.was_written_within(span, now));
+    let is_recent = |page: &PageHead| span.is_none_or(|span| page.was_written_within(span, now));
+    let mut tails = tails(&listed, is_recent);
     if extent == Extent::Runs {
         for (series, pages) in &mut tails {
             *pages = &listed[series];
         }
     }
-    let has_older = listed.values().flatten().any(|page| !page.was_written_within(span, now));
+    let has_older = !listed.values().flatten().all(is_recent);
     Ok(Reading { has_older, ..at_least(api, namespace, &listed, &tails, visit).await? })
 }
 
@@ -225,10 +241,10 @@ pub async fn run(
             visit(record);
         }
     };
-    let parts = listed.iter().flat_map(|(series, pages)| Part::of((series, pages)));
+    let parts = listed.iter().flat_map(|(series, pages)| Part::up_to_date((series, pages)));
     reading.fetch(api, parts.collect(), &mut visit).await?;
     for (series, pages) in &strays {
-        reading.fetch(api, pages.iter().map(|page| Part::Listed(series, *page)).collect(), &mut visit).await?;
+        reading.fetch(api, Part::as_listed((series, pages)), &mut visit).await?;
         reading.pages_read.remove(series);
     }
     reading.results.retain(|(_, result)| result.run.to_lowercase() == run);
@@ -236,7 +252,7 @@ pub async fn run(
 }
 
 /// Visits every record, in no useful order. The next pages are fetched while these are parsed.
-pub async fn all(api: &Api, namespace: Option<&str>, mut visit: impl FnMut(Record)) -> Result<Reading, ApiError> {
+async fn all(api: &Api, namespace: Option<&str>, mut visit: impl FnMut(Record)) -> Result<Reading, ApiError> {
     #[derive(Deserialize)]
     struct List<'a> {
         metadata: ListMeta,
@@ -247,16 +263,17 @@ pub async fn all(api: &Api, namespace: Option<&str>, mut visit: impl FnMut(Recor
     struct ListMeta {
         r#continue: Option<String>,
     }
-    let fetch = |token: &str| {
-        let (api, path) = (api.clone(), format!("{}?limit={PAGES_PER_LIST}&continue={token}", path(namespace)));
+    let fetch = |token: &str, limit: usize| {
+        let (api, path) = (api.clone(), format!("{}?limit={limit}&continue={token}", path(namespace)));
         tokio::spawn(async move { api.bytes(Call::get(path)).await })
     };
     let mut reading = Reading::default();
-    let mut next = Some(fetch(""));
+    let mut next = Some(fetch("", PAGES_PER_FIRST_LIST));
     while let Some(reply) = next {
         let text = reply.await.map_err(ApiError::unreadable)??;
         let list: List = serde_json::from_slice(&text).map_err(ApiError::unreadable)?;
-        next = list.metadata.r#continue.filter(|token| !token.is_empty()).map(|token| fetch(&token));
+        let limit = (BYTES_PER_LIST * list.items.len() / text.len()).clamp(PAGES_PER_FIRST_LIST, MOST_PAGES_PER_LIST);
+        next = list.metadata.r#continue.filter(|token| !token.is_empty()).map(|token| fetch(&token, limit));
         for page in list.items {
             reading.read_page(page.get().as_bytes(), &mut visit);
         }

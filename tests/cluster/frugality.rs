@@ -28,7 +28,7 @@ fn ask(bed: &Bed, arguments: &str, start: &str) -> (Value, usize) {
 fn put_page(bed: &Bed, run: &str, number: u32, pod: &str, age: i64) {
     let (uid, time) = (format!("{:032x}", fastrand::u128(..)), pod::stamp(-age));
     let record = json!({
-        "pod": pod, "uid": uid, "run": run, "engine": "generic", "outcome": "Failed", "reason": "Error", "recordedAt": time,
+        "pod": pod, "uid": uid, "run": run, "workflow": format!("of-{run}"), "engine": "generic", "outcome": "Failed", "reason": "Error", "recordedAt": time,
     });
     let metadata = json!({
         "name": format!("{run}-{number}"), "labels": {"podledger.io/run": run}, "annotations": {"podledger.io/written": time},
@@ -59,6 +59,13 @@ fn questions_about_recent_pods_leave_old_pages_unread_and_a_slow_one_shows_progr
     let (explanation, reads) = ask(&bed, "explain late", "old-0");
     assert_eq!((&explanation["ending"]["run"], reads), (&json!("old"), 0));
     assert_eq!(ask(&bed, "explain early0", "").0["ending"]["run"], "old");
+
+    // The latest runs are searched first for a workflow's, and then the rest.
+    assert_eq!(ask(&bed, "status --workflow of-old --limit 1", "run").0[0]["run"], "old");
+    put_page(&bed, "oldest", 0, "first", 4 * DAY);
+    wait_until("the oldest run is found", || {
+        ask(&bed, "status --workflow of-oldest --limit 1", "").0[0]["run"] == "oldest"
+    });
 
     let proxy = Proxy::start(&bed);
     proxy.inflict(Fate::Delay(Duration::from_secs(2)), |_, path| path.contains("/podledgers?resourceVersion"));

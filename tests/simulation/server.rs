@@ -244,7 +244,9 @@ impl World {
             Request::Summarize(series) => {
                 let version = self.cluster.next_revision();
                 let last = self.cluster.pages.get_mut(series).and_then(|pages| pages.values_mut().next_back());
-                last.into_iter().for_each(|page| page.version = version);
+                if let Some(page) = last {
+                    page.version = version;
+                }
                 self.tally.note("summaries");
                 Reply::Summarized(series.clone(), Ok(()))
             }

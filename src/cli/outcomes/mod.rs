@@ -116,11 +116,11 @@ async fn fill(session: &Session, options: &Options, source: Source<'_>, sheet: &
         }
     };
     let extent = if options.latest || !options.filter.workflow.is_empty() { Extent::Runs } else { Extent::Pages };
-    let reading = match (source, options.since) {
-        (Source::Named(run), _) => read::run(api, session.namespace(), run, visit).await?,
-        (Source::All, Some(since)) => read::recent(api, session.namespace(), since, extent, visit).await?,
+    let reading = match source {
+        Source::Named(run) => read::run(api, session.namespace(), run, visit).await?,
+        Source::All => read::within(api, session.namespace(), options.since, extent, visit).await?,
         // Only its older runs can tell an idle workflow from a name that is mistyped.
-        (Source::All | Source::Workflow(_), _) => read::all(api, session.namespace(), visit).await?,
+        Source::Workflow(_) => read::within(api, session.namespace(), None, extent, visit).await?,
     };
     attempts.extend(pods.iter().map(|pod| Attempt::live(pod, now, &mut add)));
     keep_earliest(&mut origins, |(origin, _)| *origin);

@@ -25,6 +25,8 @@ use crate::{
 };
 
 const PARALLEL_READS: usize = 8;
+/// A workflow's runs are first looked for among this many times as many of the latest.
+const RUNS_PER_MATCH: usize = 25;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -135,6 +137,7 @@ async fn read_runs(
             runs.extend(summaries);
         }
     }
+    reading.has_older = listed.len() > limit;
     Ok((runs, reading))
 }
 
@@ -145,11 +148,16 @@ pub async fn lines(
     options: &Options,
     workflows: &[String],
 ) -> Result<Option<Vec<Line>>> {
-    let (api, limit) = (&session.api, if workflows.is_empty() { options.limit } else { usize::MAX });
+    let api = &session.api;
+    let limit = if workflows.is_empty() { options.limit } else { options.limit.saturating_mul(RUNS_PER_MATCH) };
     // Only its older runs can tell an idle workflow from a name that is mistyped.
     let since = options.since.filter(|_| options.run.is_none());
     let (mut runs, mut reading) = read_runs(session, settings, limit, since).await?;
-    runs.retain(|it| is_among(workflows, it.run.workflow()));
+    let is_wanted = |it: &Summary| is_among(workflows, it.run.workflow());
+    if !workflows.is_empty() && reading.has_older && runs.iter().filter(|it| is_wanted(it)).count() < options.limit {
+        (runs, reading) = read_runs(session, settings, usize::MAX, since).await?;
+    }
+    runs.retain(is_wanted);
     if runs.is_empty() {
         return Ok(None);
     }
