@@ -5,7 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -32,6 +32,9 @@ use crate::{
 /// An owner can be over 1 MB.
 const PARALLEL_READS: usize = 4;
 const MAX_GONE: usize = 1024;
+/// Each new pod of a large run would have its large owner read again. So pods that nobody is deleting share a later read.
+const LARGE_OWNER_BYTES: usize = 32 << 10;
+const LARGE_OWNER_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Owners {
     members: Members,
@@ -39,6 +42,8 @@ pub struct Owners {
     gone: BTreeMap<OwnerRef, bool>,
     reads: Reads<OwnerRef>,
     in_flight: BTreeMap<OwnerRef, Flight>,
+    /// The large owners that were read lately, and when each may be read again without need.
+    resting: BTreeMap<OwnerRef, Instant>,
     watched_kinds: BTreeSet<&'static OwnerKind>,
     pub runs: Runs,
     /// These are read one at a time, so that pods do not queue behind them.
@@ -100,6 +105,7 @@ impl Default for Owners {
             gone: BTreeMap::new(),
             reads: Reads::new(PARALLEL_READS),
             in_flight: BTreeMap::new(),
+            resting: BTreeMap::new(),
             watched_kinds: BTreeSet::new(),
             runs: Runs::default(),
             read_for_run: None,
@@ -132,7 +138,8 @@ impl Owners {
     /// Returns false if the pod need not wait, since reads of its owner have been failing.
     pub fn ask(&mut self, pod: &mut Tracked, now: Instant) -> bool {
         let Some(owner) = pod.owner() else { return true };
-        self.reads.ask(&owner, now);
+        let can_wait = !pod.is_being_deleted();
+        self.reads.ask(&owner, self.resting.get(&owner).filter(|_| can_wait).map_or(now, |until| now.max(*until)));
         !(self.reads.is_unreadable(&owner) && change(pod, Verdict::Unread, Verdict::Unreadable))
     }
 
@@ -257,6 +264,10 @@ impl Owners {
             Err(error) => return self.on_failure(reference, &error, pods, cx),
         };
         self.read_for_run.take_if(|owner| owner == reference);
+        if cx.policy == Policy::Wait && matches!(reply, Ok(Some(text)) if text.len() >= LARGE_OWNER_BYTES) {
+            self.resting.retain(|_, until| cx.now.instant < *until);
+            self.resting.insert(reference.clone(), cx.now.instant + LARGE_OWNER_PAUSE);
+        }
         let (is_current, now) = (self.reads.succeed(reference, cx.now.instant), cx.now.cluster);
         let Some(owner) = owner else {
             // With the watch up, an owner that went after its pod was seen alive would have been seen going.
@@ -296,8 +307,6 @@ impl Owners {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use serde_json::json;
 
     use super::{super::fixtures::*, *};
@@ -366,6 +375,23 @@ mod tests {
             pod(pods).word.verdict
         });
         assert_eq!((verdicts, due - cx.now.instant), ([Verdict::Unread, Verdict::Unreadable], Duration::from_secs(3)));
+    }
+
+    #[test]
+    fn a_large_owner_is_read_again_at_once_only_for_a_pod_that_is_being_deleted() {
+        let Bench { owners, owner, pods, cx } = &mut Bench::new();
+        let (large, now) = ([&workflow(UID)[..], &vec![b' '; LARGE_OWNER_BYTES]].concat(), cx.now.instant);
+        let deletion = pod(pods).view.deletion.take();
+        owners.ask(pod(pods), now);
+        owners.send(pods, cx);
+        owners.on_read(owner, &Ok(Some(large.into())), pods, &mut Recorder::new(cx), cx);
+        owners.ask(pod(pods), now);
+        assert_eq!(owners.next_due(), Some(now + LARGE_OWNER_PAUSE));
+        pod(pods).view.deletion = deletion;
+        owners.ask(pod(pods), now);
+        assert_eq!(owners.next_due(), Some(now));
+        owners.send(pods, cx);
+        assert_eq!((cx.take_requests().len(), owners.next_due()), (2, None));
     }
 
     #[test]

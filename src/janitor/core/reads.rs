@@ -25,6 +25,8 @@ pub struct Reads<Key> {
 #[derive(Default)]
 struct Read {
     failures: u32,
+    /// Until its first try is sent.
+    first_due: Option<Instant>,
     first_sent: Option<Instant>,
     is_unreadable: bool,
     /// The object has changed since the read was sent.
@@ -36,11 +38,16 @@ impl<Key: Ord + Clone> Reads<Key> {
         Self { pending: BTreeMap::new(), due: BTreeSet::new(), in_flight: 0, max_in_flight, last_success: None }
     }
 
-    pub fn ask(&mut self, key: &Key, now: Instant) {
-        if !self.is_pending(key) {
-            self.pending.insert(key.clone(), Read::default());
-            self.due.insert((now, key.clone()));
+    /// Has the object read by then, unless a read of it has already been tried.
+    pub fn ask(&mut self, key: &Key, at: Instant) {
+        match self.pending.get_mut(key) {
+            None => drop(self.pending.insert(key.clone(), Read { first_due: Some(at), ..Read::default() })),
+            Some(Read { first_due: Some(due), .. }) if at < *due => {
+                self.due.remove(&(std::mem::replace(due, at), key.clone()));
+            }
+            Some(_) => return,
         }
+        self.due.insert((at, key.clone()));
     }
 
     pub fn is_pending(&self, key: &Key) -> bool {
@@ -69,7 +76,7 @@ impl<Key: Ord + Clone> Reads<Key> {
         while self.next_due()? <= now {
             let (_, key) = self.due.pop_first()?;
             if let Some(read) = self.pending.get_mut(&key).filter(|_| is_wanted(&key)) {
-                (read.first_sent, read.is_overtaken) = (read.first_sent.or(Some(now)), false);
+                (read.first_due, read.first_sent, read.is_overtaken) = (None, read.first_sent.or(Some(now)), false);
                 self.in_flight += 1;
                 return Some((key, read.failures));
             }
