@@ -4,6 +4,7 @@
 
 mod access;
 mod admission;
+mod artifacts;
 mod certificates;
 mod client;
 mod dashboard;
