@@ -21,11 +21,13 @@ use crate::{
     world::{HOLD_CAP, World},
 };
 
-/// The window's limit, and those of the ledger's writes, node and owner reads, pruning, Events and lists of runs.
-const MAX_IN_FLIGHT: usize = 256 + 12 + 8 + 4 + 4 + 1 + 1;
+/// The window's limit, and those of the ledger's writes, node and owner reads, pruning, summaries, Events and lists of runs.
+const MAX_IN_FLIGHT: usize = 256 + 12 + 8 + 4 + 4 + 1 + 1 + 1;
 /// Without faults a pod goes this soon: a batch's delay, and the seconds at which pods are looked at. It is well
 /// under the core's periodic pass, which would otherwise hide a missed wake-up.
 const PROMPT: Duration = Duration::from_secs(3);
+/// Past so many in a run, the release of a pod that nobody is deleting may yield to engines for so long.
+const YIELDING: (usize, Duration) = (128, Duration::from_secs(30));
 const ALERT_AFTER: Duration = Duration::from_mins(2);
 /// How long after a list a page may be created, with the time that the list's reply can take.
 const TRUST: Duration = Duration::from_secs(20 + 30);
@@ -213,6 +215,15 @@ impl World {
         (pod.finalizers.ours && is_free) || (pod.finalizers.engine && pod.deletion.is_some() && is_done)
     }
 
+    fn may_yield(&self, id: Id, pod: &Pod) -> bool {
+        let own = &self.lives[id];
+        let run = self.lives.iter().filter(|other| (other.namespace, other.place) == (own.namespace, own.place));
+        // Its wait goes on being counted when it is deleted, and must then end.
+        let is_awaited =
+            pod.deletion.is_some_and(|(first, ..)| self.second() - first >= PROMPT.as_secs().cast_signed());
+        !is_awaited && self.cluster.recorded.contains_key(&id) && run.count() > YIELDING.0
+    }
+
     /// Looks at every pod, once a second.
     pub fn check_waits(&mut self) {
         for (id, pod) in &self.cluster.pods {
@@ -220,7 +231,8 @@ impl World {
             let since = &mut self.lives[*id].owed_since;
             *since = is_owed.then(|| since.unwrap_or(self.time));
             let waited = self.time - since.unwrap_or(self.time);
-            assert!(!self.weather.is_calm || waited < PROMPT, "pod {id} waits for nothing: {pod:?}");
+            let is_prompt = || waited < PROMPT || (waited < PROMPT + YIELDING.1 && self.may_yield(*id, pod));
+            assert!(!self.weather.is_calm || is_prompt(), "pod {id} waits for nothing: {pod:?}");
             if waited > ALERT_AFTER && pod.may_have_ended() && !self.lives[*id].was_shaken {
                 let now = self.origin + self.time;
                 let is_alerting = |core: &podledger::janitor::core::Core| {

@@ -17,7 +17,7 @@ use crate::{
 pub const SHARED_NODES: usize = 3;
 pub const GRACE: i64 = 10;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Place {
     Subtask { workflow: usize, index: u32 },
     OptedIn { run: usize },
